@@ -1,0 +1,3 @@
+from layertap.cli import main
+
+main(prog_name="layertap")

@@ -1,0 +1,1 @@
+"""Analyses. They return dataclasses and print nothing."""

@@ -1,0 +1,164 @@
+"""The check of one graph: the tapped run, the untouched run, and then the bodies of its control flow."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from layertap.analysis import fusion
+from layertap.analysis.drift import Drift
+from layertap.analysis.fusion import Sample
+from layertap.analysis.judge import Judge, Values
+from layertap.analysis.measure import Tolerance
+from layertap.analysis.precision import first_judgement
+from layertap.analysis.probe import Probe, Subject
+from layertap.analysis.record import Record
+from layertap.analysis.results import CheckResult, Failure
+from layertap.analysis.second_opinion import second_opinion
+from layertap.dialects import is_stateful
+from layertap.errors import RuntimeFailure
+from layertap.graph import Array, Graph, Layer, cut
+from layertap.reference import Precision
+
+_UNTOUCHED_ORDER = (None, "identical", "rounding", "differs")
+
+
+@dataclass
+class Inspection:
+    """Fills in `result`. `numbers` gives each graph's subgraph index."""
+
+    subject: Subject
+    tolerance: Tolerance
+    result: CheckResult
+    numbers: dict[Graph, int]
+    stateful: bool = False
+
+    def run(self, graph: Graph, samples: Iterable[Sample]) -> None:
+        self._done = {graph}
+        check = _GraphCheck(self, graph, self.numbers[graph], self.stateful)
+        try:
+            check.run(samples)
+        except RuntimeFailure as failure:
+            self.result.failure = Failure(failure.kind, failure.reason)
+        self.result.samples, self.result.precision = check.count, check.judge.precision.name
+        self._finish(check)
+
+    def _finish(self, check: "_GraphCheck") -> None:
+        check.report()
+        for layer, record in check.judge.records.items():
+            for key, body in layer.subgraphs.items():
+                if body not in self._done:
+                    self._done.add(body)
+                    self._lift(body, record, [each for name, each in record.visits if name == key], check.arguments)
+        self._drop_explained(check)
+
+    def _lift(
+        self, body: Graph, caller: Record, visits: list[Sequence[Array]], spare: dict[Layer, list[Array]]
+    ) -> None:
+        """Check a body as a model of its own. One that the exact run never entered gets its caller's arguments."""
+        lifted = cut(body, body.operations)
+        check = _GraphCheck(self, lifted, self.numbers[body], stateful=False)
+        arguments = spare.get(caller.layer, [])
+        inputs = visits or [arguments[len(arguments) - len(body.inputs) :]]
+        reason = None
+        if any(map(is_stateful, body.operations)) or not all(tensor.is_numeric for tensor in lifted.inputs):
+            reason = "its subgraph uses the caller's state, so it can't be run alone"
+        elif len(inputs[0]) != len(body.inputs) or self.result.failure:
+            reason = "its subgraph's inputs are not known"
+        elif lifted.outputs:
+            try:
+                check.run({t.name: values for t, values in zip(body.inputs, each, strict=True)} for each in inputs)
+            except RuntimeFailure as failure:
+                reason = f"its subgraph can't be run alone: {failure}"
+        # The caller was judged as a region, and so was all that ran inside it.
+        covered = not caller.unchecked and (bool(visits and caller.worst) or caller.covered)
+        for record in check.judge.records.values() if reason else ():
+            record.covered, record.note = covered, reason
+        self._finish(check)
+
+    def _drop_explained(self, check: "_GraphCheck") -> None:
+        """A fault in a body explains its caller's: name it once."""
+        result = self.result
+        for layer in check.judge.records:
+            inner = {self.numbers[body] for body in Graph([layer]).bodies()}
+            if any(each.subgraph in inner for each in result.findings):
+                mine = ("region", check.subgraph, [layer.index])
+                result.findings = [each for each in result.findings if (each.kind, each.subgraph, each.layers) != mine]
+
+
+class _GraphCheck:
+    def __init__(self, inspection: Inspection, graph: Graph, subgraph: int, stateful: bool) -> None:
+        self._subject, self._tolerance, self._result = inspection.subject, inspection.tolerance, inspection.result
+        self._graph, self.subgraph, self._stateful = graph, subgraph, stateful
+        self.judge, self.count = Judge(graph, self._tolerance), 0
+        #: What each control-flow layer was given in the first sample.
+        self.arguments: dict[Layer, list[Array]] = {}
+        self._delegated: set[Layer] | None = None
+        self._outcomes: list[fusion.Outcome] = []
+
+    def _new_judge(self, precision: Precision) -> Judge:
+        return Judge(
+            self._graph, self._tolerance, precision, functools.partial(second_opinion, self._subject, self._graph)
+        )
+
+    def run(self, samples: Iterable[Sample]) -> None:
+        drift, history = Drift(self._graph), list[Sample]()
+        with contextlib.ExitStack() as stack:
+            tapped = stack.enter_context(Probe(self._subject, self._graph, True))
+            self._delegated, untouched = tapped.delegated, None
+            for sample in samples:
+                history = [*history, sample] if self._stateful else [sample]
+                if not self._stateful:
+                    self.judge.reset()
+                    drift.reset()
+                observed = tapped.run(sample, fresh=not self._stateful)
+                self._add(observed)
+                drift.add(observed, self.judge.records)
+                untouched = untouched or stack.enter_context(Probe(self._subject, self._graph, False))
+                self._compare(observed, untouched.run(sample, fresh=not self._stateful), history)
+
+    def _add(self, observed: Values) -> None:
+        if self.count:
+            self.judge.add(observed)
+        else:
+            self.judge = first_judgement(self._new_judge, observed, self._delegated)
+            for layer in (each for each in self._graph.operations if each.subgraphs):
+                values = (observed.get(tensor, tensor.data) for tensor in layer.operands)
+                self.arguments[layer] = [each for each in values if each is not None]
+        self.count += 1
+
+    def _compare(self, tapped: Values, untouched: Values, history: Sequence[Sample]) -> None:
+        state: str
+        if fusion.identical(self._graph, tapped, untouched):
+            state = "identical"
+        elif fusion.within_one_layer(self.judge, tapped, untouched):
+            state = "rounding"
+        elif any(outcome.findings for outcome in self._outcomes):
+            state = "differs"
+        else:
+            self._outcomes.append(
+                fusion.Search(self._subject, self.judge, history, self.subgraph).run(tapped, untouched)
+            )
+            state = self._outcomes[-1].verdict
+        rank = max(_UNTOUCHED_ORDER.index(each) for each in (state, self._result.untouched))
+        self._result.untouched = _UNTOUCHED_ORDER[rank]  # type: ignore[assignment]
+
+    def report(self) -> None:
+        result, records = self._result, self.judge.records
+        findings = {layer: record.finding(self.subgraph) for layer, record in records.items()}
+        result.findings += filter(None, findings.values())
+        for layer, record in records.items():
+            if record.region and (len(record.region.layers) > 1 or layer.subgraphs):
+                # A body is checked by itself, which settles what its caller's region could hide.
+                record.region.conclusive |= bool(layer.subgraphs)
+                result.regions.append(record.region.region(self.subgraph))
+        fused = {layer for outcome in self._outcomes for group in outcome.blamed for layer in group.layers}
+        worst = max(self._outcomes, key=lambda each: (bool(each.findings), each.verdict == "differs"), default=None)
+        if worst:
+            result.findings += worst.findings
+            result.regions += [region.region(self.subgraph) for region in worst.regions]
+        for layer, record in records.items():
+            if not self.count and not record.note:
+                record.unchecked = "the runtime gave no result"
+            result.layers.append(record.result(self.subgraph, bool(findings[layer]) or layer in fused))
+            result.layers[-1].delegated = None if self._delegated is None else layer in self._delegated

@@ -1,0 +1,58 @@
+"""Running a graph on the backend under test, through debug layers."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from layertap.dialects import is_stateful
+from layertap.graph import Array, Graph, Layer, Tensor
+from layertap.runtime.optimize import optimize
+from layertap.runtime.options import OptimizerOptions
+from layertap.runtime.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A backend, and how it is to run."""
+
+    runtime: Runtime
+    backend: str
+    options: OptimizerOptions
+
+
+class Probe:
+    """A graph, loaded with taps on all layers, on some, or on none."""
+
+    def __init__(self, subject: Subject, graph: Graph, taps: bool | Collection[Layer]) -> None:
+        network = optimize(graph, [subject.backend], replace(subject.options, debug=taps))
+        self._graph, self._seen = graph, dict[Tensor, Array]()
+        self._has_state, self._used = any(map(is_stateful, graph.operations)), False
+        own = {tensor.name: tensor for tensor in graph.producers()}
+        by_guid = {layer.guid: layer for layer in network.graph.layers}
+
+        def keep(guid: int, slot: int, values: Array) -> None:
+            if tensor := own.get(by_guid[guid].outputs[slot].name):
+                self._seen[tensor] = values
+
+        self._loaded = subject.runtime.load(network)
+        self._loaded.on_debug(keep)
+        #: The layers that a delegate took, or None if there is no delegate.
+        self.delegated: set[Layer] | None = None
+        if self._loaded.delegated is not None:
+            names = {layer.name for layer in self._loaded.delegated}
+            self.delegated = {layer for layer in graph.operations if layer.name in names}
+
+    def run(self, sample: Mapping[str, Array], fresh: bool = True) -> dict[Tensor, Array]:
+        """The inputs, the taps and the outputs of one inference. `fresh` forgets earlier ones first."""
+        if fresh and self._has_state and self._used:
+            self._loaded.reset()
+        self._used, self._seen = True, {}
+        outputs = self._loaded.run(sample)
+        results = {tensor: outputs[name] for name, tensor in self._graph.named_outputs().items()}
+        return self._seen | results | {tensor: sample[name] for name, tensor in self._graph.named_inputs().items()}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._loaded.close()

@@ -1,0 +1,83 @@
+"""Judging several layers at once, against the drift that legitimate rounding causes in them."""
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from layertap.analysis.measure import Measure, distance, measure, unit
+from layertap.analysis.results import Region
+from layertap.graph import Array, Layer, Tensor
+from layertap.reference import Evaluator, Expected, Precision, State, Unsupported
+
+#: Healthy runtimes were seen at up to 1.4 times the envelope of a few noisy runs.
+MARGIN = 2.0
+_MOST_RUNS = 12
+#: A region is called fine if it can hide no more than this many of its last layer's allowances, or this share of its
+#: output's largest value.
+HIDE_ALLOWANCES, HIDE_SHARE = 8, 0.01
+
+
+@dataclass
+class Judgement:
+    """The verdict on the layers that end in one observed tensor."""
+
+    layers: list[Layer]
+    measure: Measure
+    could_hide: float
+    conclusive: bool
+
+    def region(self, subgraph: int) -> Region:
+        end = self.measure
+        indices = [layer.index for layer in self.layers if layer.index is not None]
+        status: Any = "fault" if end.wrong else "ok"
+        return Region(
+            indices, subgraph, end.tensor.name, status, end.error, self.could_hide, unit(end.tensor), self.conclusive
+        )
+
+
+@dataclass
+class Replay:
+    """Layers, with what they started from, so that they can be run again."""
+
+    layers: Sequence[Layer]
+    values: Mapping[Tensor, Array]
+    #: The state that each stateful layer saw.
+    states: Mapping[Layer, State]
+    precision: Precision
+
+    def run(self, noise: np.random.Generator | None = None, count: int | None = None) -> Mapping[Tensor, Array]:
+        """Run the layers, or the first `count` of them."""
+        values: Any = ChainMap({}, self.values)  # type: ignore[arg-type]
+        for layer in self.layers[:count]:
+            self.evaluator(layer, noise).advance([layer], values)
+        return values
+
+    def evaluator(self, layer: Layer, noise: np.random.Generator | None = None) -> Evaluator:
+        return Evaluator(dict(self.states.get(layer, {})), self.precision, noise)
+
+
+def judge_region(replay: Replay, expected: Expected, observed: Array, allowance: Any, finite_inputs: bool) -> Judgement:
+    """`expected` is the exact run's value at the region's end. Noisy runs widen the envelope until `observed` fits."""
+    noise = np.random.default_rng(0)
+    envelope = 0.0
+    result = measure(expected, observed, allowance, finite_inputs)
+    for _ in range(_MOST_RUNS):
+        if not result.wrong or result.mismatch:
+            break
+        try:
+            drift = distance(expected.stored, replay.run(noise)[expected.tensor])
+        except Unsupported:
+            # Rounding changed an index or a shape, and there is no such run.
+            continue
+        if drift is not None and drift > envelope:
+            envelope = drift
+            result = measure(expected, observed, allowance + MARGIN * envelope, finite_inputs)
+    own = float(np.max(allowance, where=np.isfinite(allowance), initial=0))
+    peak = 0.0 if expected.tensor.quantization else distance(expected.stored, np.zeros_like(expected.stored)) or 0.0
+    could_hide = own + MARGIN * envelope
+    return Judgement(
+        list(replay.layers), result, could_hide, could_hide <= max(HIDE_ALLOWANCES * own, HIDE_SHARE * peak)
+    )

@@ -1,0 +1,52 @@
+"""The backends by name."""
+
+from dataclasses import dataclass
+
+from layertap.backends.base import Backend
+from layertap.errors import InputError
+
+DEFAULT_TIMEOUT = 120.0
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    summary: str
+    #: The module in the worker folder; None for the reference, which needs no worker.
+    adapter: str | None = None
+    package: str = "layertap"
+    install: str = ""
+    #: Whether inputs may have other shapes than the file declares.
+    resizes: bool = True
+
+
+_LITERT = ("litert", "ai-edge-litert", "pip install ai-edge-litert")
+CATALOG = {
+    entry.name: entry
+    for entry in (
+        Entry("reference", "layertap's exact arithmetic"),
+        Entry("litert-ref", "LiteRT's reference kernels", *_LITERT),
+        Entry("litert", "LiteRT's optimized kernels, no delegate", *_LITERT),
+        Entry("xnnpack", "LiteRT with its default delegate", *_LITERT),
+        Entry("tflm", "TFLite Micro", "tflm", "tflite-micro", 'pip install ".[micro]" in the clone', resizes=False),
+    )
+}
+
+
+def entry(name: str) -> Entry:
+    if name not in CATALOG:
+        raise InputError(f"There is no backend {name!r}. Choose one of: {', '.join(CATALOG)}.")
+    return CATALOG[name]
+
+
+def open_backend(
+    name: str, python: str | None = None, timeout: float = DEFAULT_TIMEOUT, isolate: bool = True
+) -> Backend:
+    """A real runtime's worker starts at once, and imports the runtime while the caller goes on."""
+    if entry(name).adapter is None:
+        from layertap.backends.reference import Reference
+
+        return Reference()
+    from layertap.backends.real import RealBackend
+
+    return RealBackend(entry(name), python, timeout, isolate)

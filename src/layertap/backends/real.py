@@ -1,0 +1,99 @@
+"""A real runtime, behind its adapter."""
+
+import itertools
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from layertap.backends.base import Backend, Program
+from layertap.backends.catalog import Entry
+from layertap.backends.process import Worker
+from layertap.backends.worker.service import Service
+from layertap.errors import InputError, RuntimeFailure
+
+if TYPE_CHECKING:
+    from layertap.graph import Array, Graph, Tensor
+
+
+class RealBackend(Backend):
+    def __init__(self, entry: Entry, python: str | None, timeout: float, isolate: bool) -> None:
+        if python and not isolate:
+            raise InputError("Another interpreter needs a worker process: drop `python` or `isolate=False`.")
+        if not 0 < timeout < 2**31:
+            raise InputError(f"The time limit must be a number of seconds above 0, not {timeout}.")
+        self.name, self.entry = entry.name, entry
+        self._python, self._timeout, self._isolate = python and os.fspath(python), timeout, isolate
+        self._handles = itertools.count()
+        self._server: Worker | Service = self._start()
+
+    def _start(self) -> Worker | Service:
+        adapter = self.entry.adapter or ""
+        return Worker(self.name, adapter, self._python, self._timeout) if self._isolate else Service(adapter)
+
+    def _live_server(self) -> Worker | Service:
+        if isinstance(self._server, Worker) and not self._server.alive:
+            self._server = self._start()
+        return self._server
+
+    def ask(self, server: Worker | Service, arrays: Sequence[Any] = (), **request: Any) -> tuple[Any, list[Any]]:
+        reply, results = server.answer(request, arrays)
+        if reply.get("error") == "missing":
+            where = f" for {self._python}" if self._python else ""
+            remedy = f"install {self.entry.package} there" if self._python else self.entry.install
+            raise InputError(f"{self.name} is not installed{where} ({reply['reason']}). To get it: {remedy}.")
+        if reply.get("error") == "option":
+            raise InputError(reply["reason"].splitlines()[0])
+        if "error" in reply:
+            raise RuntimeFailure(self.name, "refused", reply["reason"])
+        return reply, results
+
+    def version(self) -> str:
+        return f"{self.entry.package} {self.ask(self._live_server(), action='version')[0]['version']}"
+
+    def load(self, graph: "Graph", options: Mapping[str, Any]) -> Program:
+        from layertap import models
+
+        model, operations = models.runnable(graph), graph.operations
+        facts = {
+            "backend": self.name,
+            "inputs": list(map(_describe, graph.inputs)),
+            "outputs": list(map(_describe, graph.outputs)),
+            "operations": len(operations),
+            "activation_bytes": sum(8 * math.prod(tensor.shape) for tensor in graph.producers()),
+        }
+        program = _RealProgram(self, self._live_server(), next(self._handles))
+        content, path = ([model], None) if isinstance(model, bytes) else ([], os.fspath(model))
+        texts = {key: str(value) for key, value in options.items()}
+        reply, _ = program.ask(content, action="load", path=path, options=texts, facts=facts)
+        if reply["delegated"] is not None:
+            program.delegated = [operations[position] for position in reply["delegated"]]
+        return program
+
+    def close(self) -> None:
+        if isinstance(self._server, Worker):
+            self._server.close()
+        else:
+            self._server.models.clear()
+
+
+class _RealProgram(Program):
+    def __init__(self, backend: RealBackend, server: Worker | Service, handle: int) -> None:
+        self._backend, self._server, self._handle = backend, server, handle
+
+    def ask(self, arrays: Sequence[Any] = (), **request: Any) -> tuple[Any, list[Any]]:
+        return self._backend.ask(self._server, arrays, handle=self._handle, **request)
+
+    def run(self, inputs: Sequence["Array"]) -> list["Array"]:
+        return self.ask(inputs, action="run")[1]
+
+    def reset(self) -> None:
+        self.ask(action="reset")
+
+    def close(self) -> None:
+        if not isinstance(self._server, Worker) or self._server.alive:
+            self.ask(action="unload")
+
+
+def _describe(tensor: "Tensor") -> dict[str, Any]:
+    return {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.shape}

@@ -1,0 +1,46 @@
+"""What every adapter provides."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+
+class BadOption(Exception):
+    """A backend option that the user must mend; no fault of the runtime."""
+
+
+class BaseModel:
+    """A model loaded on a runtime. Inputs and outputs go by position.
+
+    `model` is a path or the file's bytes. `facts` says what the caller knows: the backend's name under "backend", and
+    "inputs" and "outputs", each a list of {"name", "dtype", "shape"}.
+    """
+
+    def __init__(self, model: str | bytes, options: dict[str, str], facts: dict[str, Any]) -> None:
+        self.model, self.options, self.facts = model, dict(options), facts
+
+    def run(self, inputs: list[Any]) -> list[Any]:
+        raise NotImplementedError
+
+    def reset(self) -> None:
+        """Forget all state."""
+        raise NotImplementedError
+
+    def delegated(self) -> list[int] | None:
+        """The operators that a delegate took, or None if there is no delegate."""
+        return None
+
+    def whole_number(self, option: str, default: int) -> int:
+        value = str(self.options.pop(option, default))
+        if not value.isdecimal() or int(value) < 1:
+            raise BadOption(f"The backend option {option} must be a whole number above 0, not {value!r}.")
+        return int(value)
+
+    def refuse_other_options(self, known: str) -> None:
+        if self.options:
+            raise BadOption(f"{self.facts['backend']} has no option {next(iter(self.options))!r}. It takes {known}.")
+
+
+def find(adapter: str) -> Any:
+    return importlib.import_module("." + adapter, __package__)

@@ -1,0 +1,5 @@
+"""Graphs from Python calls."""
+
+from layertap.builder.builder import Builder
+
+__all__ = ["Builder"]

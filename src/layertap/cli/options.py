@@ -1,0 +1,101 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from layertap.backends.catalog import DEFAULT_TIMEOUT
+
+Decorator = Callable[[Any], Any]
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _numbers(context: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a number, or numbers joined by commas") from None
+
+
+def _pairs(context: click.Context, option: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
+    for item in items:
+        if "=" not in item:
+            raise click.BadParameter(f"{item!r} is not KEY=VALUE")
+    return dict(item.split("=", 1) for item in items)
+
+
+def _shapes(context: click.Context, option: click.Parameter, items: tuple[str, ...]) -> dict[str, list[int]]:
+    shapes = {}
+    for item in items:
+        name, _, sizes = item.rpartition("=")
+        parts = [part.strip() for part in sizes.strip("[]()").replace("x", ",").split(",")]
+        if not name or not all(part.isdecimal() for part in parts):
+            raise click.BadParameter(f"{item!r} is not like NAME=1,224,224,3")
+        shapes[name] = [int(part) for part in parts]
+    return shapes
+
+
+signature_option = click.option(
+    "--signature", metavar="KEY", help="The signature to use, if not the model's first graph."
+)
+
+input_options = _together(
+    click.option(
+        "-i",
+        "--input",
+        "inputs",
+        multiple=True,
+        metavar="[NAME=]FILE",
+        help="A .npy, .npz (FILE.npz:KEY picks an array), picture, raw file or folder. Repeatable. Default: random.",
+    ),
+    click.option(
+        "--samples", type=click.IntRange(1), metavar="N", help="Use at most N samples, or make N random ones."
+    ),
+    click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed of the random inputs."),
+    click.option("--stateful", is_flag=True, help="Carry the model's state from each sample to the next."),
+    signature_option,
+    click.option(
+        "--shape", "shapes", multiple=True, callback=_shapes, metavar="NAME=1,224,224,3", help="Settle dynamic axes."
+    ),
+    click.option(
+        "--layout",
+        type=click.Choice(["nhwc", "nchw"], case_sensitive=False),
+        help="The order of an array's axes, or of the input that a picture goes to.",
+    ),
+    click.option("--mean", callback=_numbers, metavar="M[,M,M]", help="Pictures become (pixel - mean) / std."),
+    click.option("--std", callback=_numbers, metavar="S[,S,S]", help="See --mean. Pixels run from 0 to 255."),
+    click.option("--bgr", is_flag=True, help="Feed pictures as BGR."),
+)
+
+worker_options = _together(
+    click.option("--python", metavar="PATH", help="The interpreter that the runtime is installed for."),
+    click.option(
+        "--timeout",
+        type=float,
+        default=DEFAULT_TIMEOUT,
+        show_default=True,
+        metavar="SECONDS",
+        help="The longest that the runtime may take to load a model or to run one sample.",
+    ),
+)
+
+backend_options = _together(
+    click.option(
+        "--backend-option",
+        "backend_options",
+        multiple=True,
+        callback=_pairs,
+        metavar="KEY=VALUE",
+        help="An option for the runtime, such as delegate=PATH. Repeatable.",
+    ),
+    worker_options,
+)

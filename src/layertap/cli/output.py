@@ -1,0 +1,30 @@
+"""Where results and complaints go, and the exit statuses."""
+
+import sys
+
+import click
+
+from layertap.files import atomic_write
+from layertap.report.text import plain
+
+FINE, FINDING, BAD_USAGE, INCOMPLETE, INTERRUPTED = 0, 1, 2, 3, 130
+STATUS = {"ok": FINE, "fault": FINDING, "incomplete": INCOMPLETE}
+
+
+def say(text: str, err: bool = False) -> None:
+    """Print, whatever characters the terminal lacks."""
+    encoding = getattr(sys.stderr if err else sys.stdout, "encoding", None) or "utf-8"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)
+
+
+def complain(text: str) -> None:
+    say("\n".join(map(plain, text.splitlines())), err=True)
+
+
+def write(path: str, text: str) -> None:
+    """`-` is the standard output."""
+    if path == "-":
+        click.echo(text, nl=False)
+    else:
+        with atomic_write(path) as stream:
+            stream.write(text.encode())

@@ -1,0 +1,32 @@
+"""What a layer means, whatever its format. Everything above asks here instead of testing operator names."""
+
+from layertap.dialects.base import Dialect
+from layertap.dialects.tflite import TFLite
+from layertap.graph import Graph, Layer, Tensor
+
+_DIALECTS: dict[str, Dialect] = {"tflite": TFLite()}
+
+
+def dialect(owner: Graph | Layer) -> Dialect:
+    return _DIALECTS[owner.format]
+
+
+def is_stateful(layer: Layer) -> bool:
+    """Whether the layer, or a body of it, reads or writes something that outlives an inference."""
+    inner = [each for graph in Graph([layer]).bodies() for each in graph.operations] if layer.subgraphs else []
+    return any(dialect(each).has_state(each) for each in (layer, *inner))
+
+
+def constant_layers(graph: Graph) -> set[Layer]:
+    """The operations whose results don't depend on any input. Runtimes fold these, and may never write them."""
+    layers: set[Layer] = set()
+    folded: set[Tensor] = set()
+    for layer in graph.operations:
+        fixed = all(tensor.constant is not None or tensor in folded for tensor in layer.operands)
+        if fixed and not is_stateful(layer) and not dialect(layer).is_random(layer):
+            layers.add(layer)
+            folded.update(layer.outputs)
+    return layers
+
+
+__all__ = ["Dialect", "constant_layers", "dialect", "is_stateful"]

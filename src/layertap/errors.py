@@ -1,0 +1,23 @@
+"""The errors that users are meant to read. Anything else is a bug and keeps its traceback."""
+
+
+class LayertapError(Exception):
+    """Base of every error that layertap raises on purpose."""
+
+
+class InputError(LayertapError):
+    """Bad usage or a bad file. The message names the cause and the way out."""
+
+
+class RuntimeFailure(LayertapError):
+    """A runtime gave no result: `kind` is "refused", "crashed" or "hung", and `reason` is in its own words."""
+
+    def __init__(self, backend: str, kind: str, reason: str) -> None:
+        super().__init__(backend, kind, reason)
+        self.backend = backend
+        self.kind = kind
+        self.reason = reason
+
+    def __str__(self) -> str:
+        action = "refused the model" if self.kind == "refused" else self.kind
+        return f"{self.backend} {action}: {self.reason}"

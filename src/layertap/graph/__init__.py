@@ -1,0 +1,24 @@
+"""Graphs, layers and tensors, as their file describes them."""
+
+from layertap.graph.cut import ancestors, cut
+from layertap.graph.graph import DEBUG, INPUT, OUTPUT, Graph, Layer, input_layer, output_layer
+from layertap.graph.tensor import Array, Constant, Quantization, Tensor, limits, numpy_type, type_name
+
+__all__ = [
+    "DEBUG",
+    "INPUT",
+    "OUTPUT",
+    "Array",
+    "Constant",
+    "Graph",
+    "Layer",
+    "Quantization",
+    "Tensor",
+    "ancestors",
+    "cut",
+    "input_layer",
+    "limits",
+    "numpy_type",
+    "output_layer",
+    "type_name",
+]

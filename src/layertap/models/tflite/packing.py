@@ -1,0 +1,86 @@
+"""The schema's objects as bytes, with weights aligned as runtimes expect."""
+
+import copy
+import io
+import zipfile
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from layertap.graph import Array
+
+_ALIGNMENT = 16
+# A flatbuffer ends at 2 GiB; the rest is room for its tables.
+_MOST_INSIDE = 2**31 - 2**27
+
+
+class _InlineBuffer:
+    """Stands in for the schema's buffer, whose Python writer ignores the alignment that the schema demands."""
+
+    def __init__(self, data: Array) -> None:
+        self.data = data
+
+    def Pack(self, builder: Any) -> int:
+        builder.Prep(_ALIGNMENT, self.data.size)
+        vector = builder.CreateNumpyVector(self.data)
+        schema.BufferStart(builder)
+        schema.BufferAddData(builder, vector)
+        return schema.BufferEnd(builder)
+
+
+def pack(model: Any, identifier: bytes) -> bytes:
+    """Data goes after the flatbuffer where its record says that it was there, or when it is too large for one."""
+    model = copy.copy(model)
+    total = sum(buffer.data.size for buffer in model.buffers if buffer.data is not None)
+    outside: list[tuple[Any, str, Array]] = []
+    buffers = []
+    for buffer in model.buffers:
+        if buffer.data is not None and buffer.data.size and (buffer.offset > 1 or total > _MOST_INSIDE):
+            buffers.append(schema.BufferT(offset=1, size=buffer.data.size))
+            outside.append((buffers[-1], "offset", buffer.data))
+            total -= buffer.data.size if buffer.offset > 1 else 0
+        else:
+            buffers.append(buffer if buffer.data is None else _InlineBuffer(buffer.data))
+    model.buffers = buffers
+    for operator in (operator for subgraph in model.subgraphs for operator in subgraph.operators or ()):
+        if operator.largeCustomOptionsOffset > 1:
+            outside.append((operator, "largeCustomOptionsOffset", operator.customOptions))
+            operator.largeCustomOptionsSize, operator.customOptions = operator.customOptions.size, None
+    room = sum(buffer.data.size for buffer in buffers if buffer.data is not None) + 2**18
+    head = _finish(model, identifier, room)
+    if not outside:
+        return bytes(head)
+    # Offsets have a fixed width, so filling them in leaves the flatbuffer's length as it is.
+    parts: list[Any] = []
+    end = len(head)
+    for record, field, data in outside:
+        gap = -end % _ALIGNMENT
+        setattr(record, field, end + gap)
+        parts += [bytes(gap), np.ascontiguousarray(data).data]
+        end += gap + data.size
+    return b"".join([_finish(model, identifier, room), *parts])
+
+
+def _finish(model: Any, identifier: bytes, room: int) -> Any:
+    builder = flatbuffers.Builder(room)
+    builder.Finish(model.Pack(builder), identifier)
+    return memoryview(builder.Bytes)[builder.Head() :]
+
+
+def with_attachments(content: bytes, original: Any) -> bytes:
+    """Carry over the zip archive of label files that TFLite's metadata tools append to a model."""
+    if b"PK\x05\x06" not in original[-(2**16 + 22) :]:
+        return content
+    try:
+        with zipfile.ZipFile(io.BytesIO(original)) as archive:
+            files = [(info, archive.read(info)) for info in archive.infolist()]
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        return content
+    stream = io.BytesIO(content)
+    stream.seek(0, io.SEEK_END)
+    with zipfile.ZipFile(stream, "w") as archive:
+        for info, data in files:
+            archive.writestr(info, data)
+    return stream.getvalue()

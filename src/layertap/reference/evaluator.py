@@ -1,0 +1,152 @@
+"""Running layers in exact arithmetic: one alone, a region, or a whole graph."""
+
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from layertap.graph import DEBUG, Array, Graph, Layer, Tensor, numpy_type
+from layertap.reference.allowance import FLOAT32, PRECISIONS, Precision
+from layertap.reference.kernel import Call, Exact, State, Unknown, Unsupported
+from layertap.reference.tables import table
+
+# Bad shapes and indices reach a kernel when an earlier layer went wrong, or when the model is invalid.
+_BAD_OPERANDS = (ValueError, IndexError, TypeError, ZeroDivisionError, OverflowError, MemoryError)
+
+
+@dataclass
+class Expected:
+    """What one output of a layer should be, in its own unit: steps if it is quantized, and else real values."""
+
+    tensor: Tensor
+    exact: Exact
+    #: What a float result was computed in.
+    precision: Precision
+    #: For control flow, the inputs that each body ran on.
+    visits: Sequence[tuple[str, Sequence[Array]]] = ()
+
+    @cached_property
+    def value(self) -> Array:
+        """Unrounded, but saturated."""
+        real = np.asarray(self.exact.value)
+        return self.tensor.steps(real) if self.tensor.quantization else real
+
+    @cached_property
+    def allowance(self) -> Any:
+        """How far each element may be from `value`: a number, or an array that broadcasts."""
+        exact, quantization = self.exact, self.tensor.quantization
+        extra = 0.0 if exact.extra is None else exact.extra
+        if quantization:
+            return exact.steps + extra / quantization.spread(self.value.shape)[0]
+        if not self.tensor.is_float:
+            return extra
+        with np.errstate(all="ignore"):
+            if exact.roundoff is not None:
+                extra = extra + self.precision.unit * exact.roundoff()
+            elif self.precision.unit > PRECISIONS.get(self.tensor.dtype, self.precision).unit:
+                extra = extra + self.precision.unit * np.abs(self.value)
+        return extra + self.precision.tiny
+
+    @cached_property
+    def stored(self) -> Array:
+        """The value rounded to the tensor's type."""
+        return self._round(self.value)
+
+    def disturbed(self, noise: np.random.Generator) -> Array:
+        """A stored value that a healthy kernel might give."""
+        if not self.tensor.quantization and not (self.tensor.is_float and self.is_rounded):
+            return self.stored
+        reach = np.nan_to_num(self.allowance, posinf=0.0)
+        if self.tensor.quantization:
+            # The rounding below uses half a step of the allowance. A value that needs no rounding gets none.
+            reach = np.where(np.abs(self.value - np.rint(self.value)) < 1e-6, 0.0, reach - 0.5)
+            scale, zero = self.tensor.quantization.spread(self.value.shape)
+            return self.tensor.stored((self.value + reach * noise.uniform(-1, 1, self.value.shape) - zero) * scale)
+        shaken = self.value + reach * noise.uniform(-1, 1, self.value.shape)
+        return self._round(np.where(self.value == 0, self.value, shaken))
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether healthy kernels may differ on this result."""
+        reduced = self.tensor.dtype == "float32" and self.precision is not FLOAT32
+        return self.exact.roundoff is not None or self.exact.extra is not None or reduced
+
+    def _round(self, value: Array) -> Array:
+        with np.errstate(all="ignore"):
+            rounded = np.rint(value) if self.tensor.quantization else value
+            return np.asarray(rounded).astype(numpy_type(self.tensor.dtype), copy=False)
+
+
+@dataclass
+class Evaluator:
+    """Computes each layer in float64 and rounds it to its tensor's type; with `noise`, as some healthy kernel might."""
+
+    state: State = field(default_factory=dict)
+    #: What float32 layers are computed in.
+    precision: Precision = FLOAT32
+    noise: np.random.Generator | None = None
+
+    def expect(
+        self, layer: Layer, values: Mapping[Tensor, Array], observed: Mapping[Tensor, Array] | None = None
+    ) -> list[Expected]:
+        """What the layer should give on `values`. Where several answers are valid, it picks the `observed` one."""
+        kernels = table(layer.format)
+        kernel = kernels.kernels.get(layer.operator)
+        if kernel is None:
+            raise Unknown(f"the reference has no {layer.operator}")
+        try:
+            with np.errstate(all="ignore"):
+                call = Call(layer, [_read(tensor, values) for tensor in layer.inputs], self)
+                if observed and "call" in kernel.keywords():
+                    call.observed = [t.real(observed[t]) if t in observed else None for t in layer.outputs]
+                results = kernels.apply(kernel, kernels.prepare(kernel, call), call)
+        except _BAD_OPERANDS as error:
+            raise Unsupported(f"its operands don't fit {layer.operator} ({error})") from error
+        expected = []
+        for tensor, exact in zip(layer.outputs, results, strict=False):
+            if kernel.gives_stored:
+                exact.value = tensor.real(exact.value)
+            expected.append(Expected(tensor, exact, self.precision_of(tensor), call.visits))
+        return expected
+
+    def precision_of(self, tensor: Tensor) -> Precision:
+        return self.precision if tensor.dtype == "float32" else PRECISIONS.get(tensor.dtype, FLOAT32)
+
+    def advance(self, layers: Iterable[Layer], values: MutableMapping[Tensor, Array]) -> None:
+        """Run `layers` in order, adding what they give to `values`."""
+        for layer in layers:
+            if layer.operator == DEBUG:
+                values[layer.outputs[0]] = values[layer.operands[0]]
+                continue
+            for each in self.expect(layer, values):
+                values[each.tensor] = each.stored if self.noise is None else each.disturbed(self.noise)
+
+    def run(self, graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+        """A graph's outputs, all as stored values."""
+        values = dict(zip(graph.inputs, inputs, strict=True))
+        last_use = {tensor: layer for layer in graph.layers for tensor in layer.operands}
+        kept = set(graph.outputs)
+        for layer in graph.layers:
+            if layer.is_operation or layer.operator == DEBUG:
+                try:
+                    self.advance([layer], values)
+                except Unsupported as error:
+                    raise type(error)(f"{layer.name}: {error}") from error
+                for tensor in layer.operands:
+                    if last_use[tensor] is layer and tensor not in kept:
+                        values.pop(tensor, None)
+        return [np.asarray(_read(tensor, values)) for tensor in graph.outputs]
+
+
+def _read(tensor: Tensor | None, values: Mapping[Tensor, Array]) -> Array | None:
+    if tensor is None or (tensor.variable and tensor not in values):
+        return None
+    if tensor in values:
+        return values[tensor]
+    if tensor.constant is not None:
+        return tensor.data
+    if not all(tensor.shape):
+        return np.zeros(tensor.shape, numpy_type(tensor.dtype))
+    raise Unsupported(f"its input {tensor.name!r} is not known")

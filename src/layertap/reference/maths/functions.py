@@ -1,0 +1,98 @@
+"""Scalar functions, sums and softmax, each with what float arithmetic may add to it."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from layertap.graph import Array
+from layertap.reference.allowance import for_function, for_product, for_sum
+from layertap.reference.kernel import Exact
+
+_ERF_NODES, _ERF_END = 1024, 6
+
+
+def sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
+@functools.cache
+def _erf_table() -> Array:
+    return np.array([math.erf(node / _ERF_NODES) for node in range(_ERF_END * _ERF_NODES + 1)])
+
+
+def erf(x: Array) -> Array:
+    """NumPy has none. Four Taylor terms from the nearest of 1024 nodes a unit are exact to float64."""
+    size = np.minimum(np.abs(x), _ERF_END)
+    node = np.rint(np.nan_to_num(size) * _ERF_NODES).astype(np.intp)
+    a = node / _ERF_NODES
+    h = size - a
+    series = h * (1 + h * (-a + h * ((2 * a * a - 1) / 3 + h * a * (3 - 2 * a * a) / 6)))
+    return np.copysign(_erf_table()[node] + 2 / math.sqrt(math.pi) * np.exp(-a * a) * series, x)
+
+
+def gelu(x: Array, approximate: bool) -> Array:
+    gate = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)) if approximate else erf(x / math.sqrt(2))
+    return x * (1 + gate) / 2
+
+
+def product(y: Array) -> Exact:
+    return Exact(y, lambda: for_product(y))
+
+
+def function(y: Array, argument: Array | None = None) -> Exact:
+    """With `argument`: the function scales or reduces it, and so errs in proportion to it as well."""
+    return Exact(y, lambda: for_function(y) + (0 if argument is None else 4 * np.abs(argument)))
+
+
+def total(y: Array, *terms: Array) -> Exact:
+    """A sum or difference of a few terms."""
+    return Exact(y, lambda: for_sum(len(terms), sum(np.abs(term) for term in terms)))
+
+
+def linear(operation: Callable[..., Array], terms: int, *operands: Array) -> Exact:
+    """An operation that adds up `terms` products of its operands. On their magnitudes, it bounds its own error."""
+    return Exact(operation(*operands), lambda: for_sum(terms, operation(*map(np.abs, operands))))
+
+
+def divide_integers(a: Array, b: Array) -> Array:
+    """The quotient rounded towards zero."""
+    return (a - np.fmod(a, b)) // b
+
+
+def softmax(x: Array, axis: Any) -> Exact:
+    peak = x.max(axis, keepdims=True)
+    weights = np.exp(x - peak)
+    y = weights / weights.sum(axis, keepdims=True)
+
+    def roundoff() -> Array:
+        # A masked logit is infinite and its weight is 0: it adds no error.
+        exponent = 4 * np.where(y > 0, np.abs(x) + np.abs(peak), 0) * y
+        return for_function(y) + for_sum(x.size // peak.size, y) + exponent + y * exponent.sum(axis, keepdims=True)
+
+    return Exact(y, roundoff)
+
+
+def log_softmax(x: Array, axis: Any) -> Exact:
+    peak = x.max(axis, keepdims=True)
+    y = x - peak - np.log(np.exp(x - peak).sum(axis, keepdims=True))
+    return Exact(y, lambda: for_function(y) + for_sum(x.size // peak.size, 1) + for_sum(2, np.abs(x) + np.abs(peak)))
+
+
+def reduce_product(x: Array, axes: tuple[int, ...], keep: bool) -> Exact:
+    y = np.prod(x, axes, keepdims=keep, dtype=x.dtype)
+    return Exact(y, lambda: for_sum(x.size // max(1, y.size), np.abs(y)))
+
+
+def cumulative_sum(x: Array, axis: int, exclusive: bool, reverse: bool) -> Exact:
+    def running(values: Array) -> Array:
+        values = np.moveaxis(np.flip(values, axis) if reverse else values, axis, 0)
+        sums = np.cumsum(values, 0, dtype=values.dtype)
+        if exclusive:
+            sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
+        sums = np.moveaxis(sums, 0, axis)
+        return np.flip(sums, axis) if reverse else sums
+
+    return linear(running, x.shape[axis], x)

@@ -1,0 +1,101 @@
+"""Convolution and pooling in any number of dimensions, on [batch, *space, channels]."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from layertap.graph import Array
+
+Pads = Sequence[tuple[int, int]]
+_PATCH_ELEMENTS = 2**21
+
+
+@dataclass(frozen=True)
+class Window:
+    size: Sequence[int]
+    strides: Sequence[int]
+    dilations: Sequence[int]
+
+    @property
+    def extent(self) -> list[int]:
+        return [(size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilations, strict=True)]
+
+    def same(self, space: Sequence[int]) -> Pads:
+        """The padding that gives ceil(size / stride) outputs. An odd cell goes at the end."""
+        totals = (
+            max((-(-size // stride) - 1) * stride + extent - size, 0)
+            for size, stride, extent in zip(space, self.strides, self.extent, strict=True)
+        )
+        return [(total // 2, total - total // 2) for total in totals]
+
+    def slide(self, x: Array, pads: Pads, fill: float = 0) -> Array:
+        """A view of every position: [batch, *positions, channels, *window]."""
+        if any(map(any, pads)):
+            space = x.shape[1:-1]
+            grown = [size + before + after for size, (before, after) in zip(space, pads, strict=True)]
+            padded = np.full((x.shape[0], *grown, x.shape[-1]), fill, x.dtype)
+            padded[:, *(slice(before, before + size) for size, (before, _) in zip(space, pads, strict=True))] = x
+            x = padded
+        view = sliding_window_view(x, self.extent, tuple(range(1, x.ndim - 1)))  # type: ignore[call-overload]
+        return view[:, *(np.s_[::step] for step in self.strides), :, *(np.s_[::step] for step in self.dilations)]
+
+
+def convolve(x: Array, weights: Array, window: Window, pads: Pads) -> Array:
+    """`weights` is [out channels, *window, channels in a group]."""
+    groups, remainder = divmod(x.shape[-1], weights.shape[-1])
+    if remainder or weights.shape[0] % groups:
+        raise ValueError(f"weights of shape {list(weights.shape)} on {x.shape[-1]} channels")
+    rank = x.ndim - 2
+    if groups > 1 and weights.shape[-1] == 1:
+        multiplier = weights.shape[0] // groups
+        view = window.slide(np.repeat(x, multiplier, -1) if multiplier > 1 else x, pads)
+        taps = "ijklm"[:rank]
+        return np.einsum(f"...c{taps},{taps}c->...c", view, np.ascontiguousarray(np.moveaxis(weights[..., 0], 0, -1)))
+    view = np.moveaxis(window.slide(x, pads), rank + 1, -1)
+    parts = zip(np.split(view, groups, -1), np.split(weights, groups), strict=True)
+    results = [_contract(patches, part.reshape(len(part), -1).T, rank) for patches, part in parts]
+    return results[0] if groups == 1 else np.concatenate(results, -1)
+
+
+def _contract(patches: Array, matrix: Array, rank: int) -> Array:
+    """Multiply each patch by `matrix`, some rows at a time, since laying patches out flat copies them."""
+    positions = patches.shape[: rank + 1]
+    result = np.empty((*positions, matrix.shape[1]))
+    rows = max(1, _PATCH_ELEMENTS // max(1, math.prod(patches.shape[2:])))
+    for image in range(positions[0]):
+        for row in range(0, positions[1], rows):
+            target = result[image, row : row + rows].reshape(-1, matrix.shape[1])
+            np.matmul(patches[image, row : row + rows].reshape(-1, matrix.shape[0]), matrix, out=target)
+    return result
+
+
+def convolve_transposed(x: Array, weights: Array, window: Window, before: Sequence[int], space: Sequence[int]) -> Array:
+    """Each input cell adds its weighted window to the output, whose first `before` cells are then dropped."""
+    reach = [(size - 1) * stride + 1 for size, stride in zip(x.shape[1:-1], window.strides, strict=True)]
+    full = [max(r + e - 1, b + s) for r, e, b, s in zip(reach, window.extent, before, space, strict=True)]
+    result = np.zeros((x.shape[0], *full, weights.shape[0]))
+    for tap in np.ndindex(*window.size):
+        cells = (
+            slice(t * d, t * d + r, s) for t, d, r, s in zip(tap, window.dilations, reach, window.strides, strict=True)
+        )
+        result[:, *cells] += x @ weights[:, *tap].T
+    return result[:, *(slice(start, start + size) for start, size in zip(before, space, strict=True))]
+
+
+def pool(x: Array, window: Window, pads: Pads, combine: np.ufunc, fill: float) -> Array:
+    view = window.slide(x, pads, fill)
+    if math.prod(window.size) > math.prod(view.shape[1 : x.ndim - 1]):
+        return combine.reduce(view, tuple(range(x.ndim, view.ndim)))
+    taps = np.ndindex(*window.size)
+    result = view[..., *next(taps)].copy()
+    for tap in taps:
+        combine(result, view[..., *tap], out=result)
+    return result
+
+
+def average(x: Array, window: Window, pads: Pads) -> Array:
+    """The mean of the cells that lie inside `x`."""
+    return pool(x, window, pads, np.add, 0) / pool(np.ones((1, *x.shape[1:-1], 1)), window, pads, np.add, 0)

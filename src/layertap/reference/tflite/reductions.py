@@ -1,0 +1,127 @@
+"""Operators that combine the values along axes or in segments."""
+
+from typing import Any
+
+import numpy as np
+
+from layertap.graph import Array
+from layertap.reference.allowance import INT16_SOFTMAX_STEPS_PER_CLASS, STEPS, for_product, for_sum
+from layertap.reference.kernel import Call, Exact, ints, scalar
+from layertap.reference.maths import functions, selection
+from layertap.reference.maths.functions import linear
+from layertap.reference.maths.windows import Window, pool
+from layertap.reference.tflite.conventions import table
+
+_L2_EPSILON = 1e-6
+
+
+def _axes(x: Array, axes: Array) -> tuple[int, ...]:
+    """Axes may be negative, and may repeat."""
+    return tuple(sorted({range(x.ndim)[axis] for axis in ints(axes)})) if x.ndim else ()
+
+
+def _count(x: Array, axes: tuple[int, ...]) -> int:
+    return int(np.prod([x.shape[axis] for axis in axes]))
+
+
+@table.kernel("SUM")
+def reduce_sum(x: Array, axes: Array, *, keep_dims: bool) -> Exact:
+    along = _axes(x, axes)
+    return linear(lambda x: x.sum(along, x.dtype, keepdims=keep_dims), _count(x, along), x)
+
+
+@table.kernel("MEAN")
+def mean(x: Array, axes: Array, *, keep_dims: bool) -> Exact:
+    along = _axes(x, axes)
+    if x.dtype.kind != "f":
+        return Exact(functions.divide_integers(x.sum(along, np.int64, keepdims=keep_dims), np.array(_count(x, along))))
+    return linear(lambda x: x.sum(along, keepdims=keep_dims) / _count(x, along), _count(x, along), x)
+
+
+@table.kernel("REDUCE_PROD")
+def reduce_prod(x: Array, axes: Array, *, keep_dims: bool) -> Exact:
+    return functions.reduce_product(x, _axes(x, axes), keep_dims)
+
+
+_SELECTING = {
+    "REDUCE_MAX": np.maximum,
+    "REDUCE_MIN": np.minimum,
+    "REDUCE_ANY": np.logical_or,
+    "REDUCE_ALL": np.logical_and,
+}
+
+
+@table.moves(*_SELECTING)
+def reduce_selecting(x: Array, axes: Array, *, keep_dims: bool, call: Call) -> Array:
+    return _SELECTING[call.layer.operator].reduce(x, _axes(x, axes), keepdims=keep_dims)
+
+
+@table.kernel("CUMSUM")
+def cumsum(x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Exact:
+    return functions.cumulative_sum(x, scalar(axis), exclusive, reverse)
+
+
+@table.kernel("ARG_MAX", "ARG_MIN", raw=True)
+def arg_best(x: Array, axis: Array, *, call: Call) -> Array:
+    (along,) = _axes(x, axis)
+    hint = call.hint(0, x.shape[:along] + x.shape[along + 1 :])
+    return selection.arg_best(x, along, call.layer.operator == "ARG_MAX", hint)
+
+
+@table.moves("TOPK_V2")
+def top_k(x: Array, k: Array, *, call: Call) -> tuple[Array, Array]:
+    return selection.top_k(x, scalar(k), call.hint(1, (*x.shape[:-1], scalar(k))))
+
+
+@table.kernel("SOFTMAX")
+def softmax(x: Array, *, beta: float, call: Call) -> Exact:
+    result = functions.softmax(beta * x, -1)
+    if call.layer.outputs[0].dtype == "int16":
+        result.steps = STEPS + INT16_SOFTMAX_STEPS_PER_CLASS * x.shape[-1]
+    return result
+
+
+@table.kernel("LOG_SOFTMAX")
+def log_softmax(x: Array) -> Exact:
+    return functions.log_softmax(x, -1)
+
+
+@table.kernel("L2_NORMALIZATION")
+def l2_normalization(x: Array) -> Exact:
+    y = x / np.maximum(np.sqrt((x * x).sum(-1, keepdims=True)), _L2_EPSILON)
+    return Exact(y, lambda: for_sum(x.shape[-1], np.abs(y)) + for_product(y))
+
+
+@table.kernel("LOCAL_RESPONSE_NORMALIZATION")
+def local_response_normalization(x: Array, *, radius: int, bias: float, alpha: float, beta: float) -> Exact:
+    window = Window([2 * radius + 1], [1], [1])
+    squares = pool((x * x).reshape(-1, x.shape[-1], 1), window, [(radius, radius)], np.add, 0).reshape(x.shape)
+    y = x * (bias + alpha * squares) ** -beta
+    # A running sum over the channels carries the rounding of every square that passed through it.
+    carried = for_sum(2 * x.shape[-1], alpha * (x * x).sum(-1, keepdims=True)) / (bias + alpha * squares)
+    return Exact(y, lambda: 2 * for_product(y) + np.abs(beta * y) * carried)
+
+
+def _segments(x: Array, ids: Array, count: int, combine: np.ufunc, empty: Any) -> Array:
+    result = np.full((count, *x.shape[ids.ndim :]), empty, x.dtype)
+    combine.at(result, ids[ids >= 0], x[ids >= 0])
+    return result
+
+
+@table.kernel("SEGMENT_SUM", "UNSORTED_SEGMENT_SUM")
+def segment_sum(x: Array, ids: Array, count: Array | None = None) -> Exact:
+    size = int(ids.max(initial=-1)) + 1 if count is None else scalar(count)
+    return linear(lambda x: _segments(x, ids, size, np.add, 0), ids.size, x)
+
+
+@table.kernel("UNSORTED_SEGMENT_PROD")
+def segment_product(x: Array, ids: Array, count: Array) -> Exact:
+    return linear(lambda x: _segments(x, ids, scalar(count), np.multiply, 1), ids.size, x)
+
+
+@table.moves("UNSORTED_SEGMENT_MAX", "UNSORTED_SEGMENT_MIN")
+def segment_extreme(x: Array, ids: Array, count: Array, *, call: Call) -> Array:
+    info: Any = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+    if call.layer.operator.endswith("MAX"):
+        return _segments(x, ids, scalar(count), np.maximum, info.min)
+    return _segments(x, ids, scalar(count), np.minimum, info.max)

@@ -1,0 +1,50 @@
+"""Text that is safe and short enough for a terminal."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+import click
+
+
+def plain(text: str) -> str:
+    """Names come from files: show their control characters instead of obeying them."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def short(name: str, width: int = 60) -> str:
+    """Converters join the names of all the operations that they fuse; the two ends say the most."""
+    name = plain(name)
+    head = (width - 3) // 2
+    return name if len(name) <= width else f"{name[:head]}...{name[head + 3 - width :]}"
+
+
+def number(value: float | str | None) -> str:
+    if value is None or isinstance(value, str):
+        return value or "-"
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e6 else f"{value:.3g}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def ranges(indices: Iterable[int], most: int = 12) -> str:
+    """Such as `0-3, 7, 9-12`."""
+    runs: list[list[int]] = []
+    for index in sorted(indices):
+        if runs and index <= runs[-1][1] + 1:
+            runs[-1][1] = index
+        else:
+            runs.append([index, index])
+    parts = [str(first) if first == last else f"{first}-{last}" for first, last in runs]
+    return ", ".join(parts[:most]) + (", ..." if len(parts) > most else "")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[int] = ()) -> list[str]:
+    """Aligned columns; those in `right` are numbers."""
+    cells = [header, *rows]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
+    lines = [
+        "  ".join(cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(row)).rstrip()
+        for row in cells
+    ]
+    return [click.style(lines[0], bold=True), *lines[1:]]

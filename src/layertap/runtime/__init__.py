@@ -1,0 +1,1 @@
+"""Options, `optimize`, and running the result on its backends."""
