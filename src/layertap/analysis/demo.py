@@ -59,4 +59,5 @@ def planted_run() -> CheckResult:
     def damage(graph: Graph) -> None:
         graph.operations[1].options["dilation_w_factor"] = 2
 
-    return check(model(), Planted(open_backend("xnnpack"), damage))
+    with Planted(open_backend("xnnpack"), damage) as backend:
+        return check(model(), backend)

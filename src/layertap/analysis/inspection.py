@@ -73,7 +73,7 @@ class Inspection:
         # The caller was judged as a region, and so was all that ran inside it.
         covered = not caller.unchecked and (bool(visits and caller.worst) or caller.covered)
         for record in check.judge.records.values() if reason else ():
-            record.covered, record.note = covered, reason
+            record.covered, record.note, record.judged_by = covered, reason, caller.judged_by
         self._finish(check)
 
     def _drop_explained(self, check: "_GraphCheck") -> None:

@@ -11,6 +11,8 @@ from layertap.reference.allowance import BIAS_ELEMENTS, BIAS_STEPS, DOUBLE_ROUND
 _ENOUGH = 4096
 # Scales are float32, so a value this close to a half or a whole step is one.
 _NEAR = 1e-3
+# Truncation puts a quarter of the elements there.
+_BEYOND_DOUBLE_ROUNDING = 0.05
 
 
 class Roundings:
@@ -48,6 +50,9 @@ class Roundings:
         if np.count_nonzero(fractional) >= BIAS_ELEMENTS:
             exact, observed = exact[fractional], observed[fractional]
         if exact.size < BIAS_ELEMENTS:
+            return None
+        # Rounding twice can send a whole class of values one way, but never by more than three quarters of a step.
+        if np.mean(np.abs(observed - exact) > 0.5 + DOUBLE_ROUNDING_BIAS + _NEAR) < _BEYOND_DOUBLE_ROUNDING:
             return None
         # A flat picture repeats one rounding many times; it counts once.
         distinct = np.unique(np.rint(exact / _NEAR), return_index=True)[1]

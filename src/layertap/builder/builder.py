@@ -74,6 +74,7 @@ class Builder:
         dtype: Any = None,
         quantization: Quantization | None = None,
         shape: Sequence[int] | None = None,
+        intermediates: Sequence[Tensor] = (),
         **options: Any,
     ) -> Any:
         """Add a layer, and return its output, or a tuple if it hasn't exactly one.
@@ -85,7 +86,7 @@ class Builder:
         operands = [each if each is None or isinstance(each, Tensor) else self.constant(each) for each in inputs]
         own_name = name or self._fresh(f"{operator}:0", self._count)
         layer = dialect(self._graph).make(operator, operands, own_name, **options)
-        layer.index = self._count
+        layer.index, layer.intermediates = self._count, tuple(intermediates)
         outputs = infer_outputs(layer, self._evaluator, self._values, dtype and _type(dtype), quantization, shape)
         for tensor in outputs:
             self._claim(tensor.name)

@@ -44,9 +44,16 @@ class TFLite:
                     raise InputError(f"{operator} has no option {option!r}. It has: {', '.join(defaults) or 'none'}.")
                 if isinstance(value, str) and value not in (allowed := choices(option) or [value]):
                     raise InputError(f"{operator}'s {option} can't be {value!r}. Use one of {', '.join(allowed)}.")
-            options = defaults | options
-        bodies = {option: value for option, value in options.items() if isinstance(value, Graph)}
-        plain = {option: value for option, value in options.items() if option not in bodies}
+            # A composite's name is an option too.
+            options = defaults | ({"name": name} if "name" in defaults else {}) | options
+        plain, bodies = {}, {}
+        for option, value in options.items():
+            if isinstance(value, Graph):
+                bodies[option] = value
+            elif isinstance(value, list | tuple) and value and isinstance(value[0], Graph):
+                bodies |= {f"{option}.{position}": body for position, body in enumerate(value)}
+            else:
+                plain[option] = value
         return Layer(operator, list(inputs), [], plain, name, None, bodies, version=_OLDEST_VERSION.get(operator, 1))
 
     def has_state(self, layer: Layer) -> bool:

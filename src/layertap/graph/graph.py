@@ -42,7 +42,11 @@ class Layer:
         return [tensor for tensor in self.inputs if tensor is not None]
 
     def copy(self, **changes: Any) -> "Layer":
-        own = {"inputs": list(self.inputs), "outputs": list(self.outputs), "options": dict(self.options)}
+        own: dict[str, Any] = {
+            "inputs": list(self.inputs),
+            "outputs": list(self.outputs),
+            "options": dict(self.options),
+        }
         return replace(self, **(own | changes))
 
 

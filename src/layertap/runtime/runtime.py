@@ -1,5 +1,6 @@
 """Loading networks and running them."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Self
 
@@ -14,21 +15,22 @@ class Runtime:
     def __init__(self, *, isolate: bool = True, python: str | None = None, timeout: float = DEFAULT_TIMEOUT) -> None:
         self._settings = python, timeout, isolate
         self._backends: dict[str, Backend] = {}
+        self._own = contextlib.ExitStack()
 
     def adopt(self, backend: Backend) -> None:
         self._backends[backend.name] = backend
 
     def backend(self, name: str) -> Backend:
         if name not in self._backends:
-            self._backends[name] = open_backend(name, *self._settings)
+            self._backends[name] = self._own.enter_context(open_backend(name, *self._settings))
         return self._backends[name]
 
     def load(self, network: Network) -> "LoadedNetwork":
         return LoadedNetwork(network, self.backend(network.backend))
 
     def close(self) -> None:
-        while self._backends:
-            self._backends.popitem()[1].close()
+        self._backends.clear()
+        self._own.close()
 
     def __enter__(self) -> Self:
         return self

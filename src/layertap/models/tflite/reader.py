@@ -164,7 +164,7 @@ def _read_layer(record: Any, index: int, graph: Graph, tensors: list[Tensor]) ->
     else:
         table = record.builtinOptions or record.builtinOptions2 or new_table(operator)
         options = read_table(table) if table else {}
-    bodies = {}
+    bodies: dict[str, Graph] = {}
     for option in [option for option in options if "subgraph_ind" in option and not operator.startswith(CUSTOM)]:
         target = options.pop(option)
         named = {option: target} if isinstance(target, int) else {f"{option}.{i}": t for i, t in enumerate(target)}

@@ -39,7 +39,7 @@ class Window:
             padded = np.full((x.shape[0], *grown, x.shape[-1]), fill, x.dtype)
             padded[:, *(slice(before, before + size) for size, (before, _) in zip(space, pads, strict=True))] = x
             x = padded
-        view = sliding_window_view(x, self.extent, tuple(range(1, x.ndim - 1)))  # type: ignore[call-overload]
+        view = sliding_window_view(x, self.extent, tuple(range(1, x.ndim - 1)))
         return view[:, *(np.s_[::step] for step in self.strides), :, *(np.s_[::step] for step in self.dilations)]
 
 

@@ -20,7 +20,7 @@ def case(index: Array, *arguments: Array, call: Call) -> list[Array]:
     return call.run(branches[scalar(index) if 0 <= scalar(index) < len(branches) else -1], arguments)
 
 
-@table.kernel("WHILE", "STABLEHLO_WHILE", raw=True, gives_stored=True)
+@table.kernel("WHILE", raw=True, gives_stored=True)
 def while_(*arguments: Array, call: Call) -> list[Array]:
     carried = list(arguments)
     for _ in range(_MOST_ITERATIONS):

@@ -161,11 +161,20 @@ def _tabulated(exact: Callable[[Array], Exact], x: Array, call: Call) -> Exact:
     if source.dtype != "int16" or source.quantization is None or target.quantization is None:
         return result
     width = 2**16 // TABLE_SEGMENTS
-    curve = target.steps(np.nan_to_num(exact(source.real(np.arange(-(2**15), 2**15 + 1))).value))
-    lines = np.interp(np.arange(curve.size), np.arange(0, curve.size, width), curve[::width])
-    gaps = np.pad(np.abs(curve - lines)[:-1].reshape(TABLE_SEGMENTS, width).max(1), 1)
+    real = np.nan_to_num(exact(source.real(np.arange(-(2**15), 2**15 + 1))).value, posinf=0, neginf=0)
+    curve, knots = target.steps(real), np.arange(0, real.size, width)
+
+    def gap(values: Array) -> Array:
+        lines = np.interp(np.arange(values.size), knots, values[knots])
+        return np.abs(values - lines)[:-1].reshape(TABLE_SEGMENTS, width).max(1)
+
+    # Entries are fitted to the function before they are saturated.
+    unsaturated = gap(real / target.quantization.scale[0]) * (np.diff(curve[knots]) != 0)
+    gaps = np.pad(np.maximum(gap(curve), unsaturated), 1)
     # Each entry is shifted to halve its segment's error, which spreads that error to the neighbours.
     gaps = np.maximum.reduce([gaps[:-2], gaps[1:-1], gaps[2:]])
+    # The table spans 65,535 steps and is read as 65,536, which moves both its input and its output by up to a step.
+    gaps += np.abs(np.diff(curve)).reshape(TABLE_SEGMENTS, width).max(1) + 1
     segment = (np.asarray(call.stored[0], np.int32) + 2**15) // width
     result.extra = (gaps[segment] + 0.5) * target.quantization.scale[0]
     return result
@@ -233,8 +242,8 @@ def fake_quant(x: Array, *, min: float, max: float, num_bits: int, narrow_range:
     low, high = int(narrow_range), 2**num_bits - 1
     scale = (max - min) / (high - low)
     # The range is nudged so that 0 is one of its levels; a tie there goes by float32, as the definition does.
-    zero = np.float32(low) - np.float32(min) / ((np.float32(max) - np.float32(min)) / np.float32(high - low))
-    zero = float(np.clip(np.floor(zero + 0.5), low, high))
+    ideal = np.float32(low) - np.float32(min) / ((np.float32(max) - np.float32(min)) / np.float32(high - low))
+    zero = float(np.clip(np.floor(ideal + 0.5), low, high))
     level = np.clip(x / scale + zero, low, high)
     y = (np.floor(level + 0.5) - zero) * scale
     ties = np.abs(level % 1 - 0.5) <= call.evaluator.precision.unit * for_product(np.array(high))

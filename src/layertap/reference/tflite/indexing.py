@@ -69,7 +69,8 @@ def gather(x: Array, indices: Array, *, axis: int, batch_dims: int, call: Call) 
     _in_range(indices, x.shape[axis])
 
     def pick(values: Array) -> Array:
-        rows = [values[at][*[slice(None)] * (axis - batches), indices[at]] for at in np.ndindex(x.shape[:batches])]
+        before: Any = (slice(None),) * (axis - batches)
+        rows = [values[at][*before, indices[at]] for at in np.ndindex(x.shape[:batches])]
         return np.reshape(rows, (*x.shape[:axis], *indices.shape[batches:], *x.shape[axis + 1 :]))
 
     return _picked(pick, x, call, 0)

@@ -135,7 +135,8 @@ class _Lstm:
 
     def _integer_sum(self, terms: list[Bounded], gate: int) -> Bounded:
         """Each term is rescaled to 16 bits, and the running sum may saturate after any of them."""
-        inner = self.call.layer.intermediates[gate].quantization if self.norms[gate] is not None else None
+        scales = self.call.layer.intermediates
+        inner = scales[gate].quantization if scales and self.norms[gate] is not None else None
         step = float(inner.scale[0]) if inner else GATE_STEP
         limit = step * GATE_LIMIT / GATE_STEP
         exact = self.maths.add(*terms).clip(limit)

@@ -43,7 +43,7 @@ def reduce_prod(x: Array, axes: Array, *, keep_dims: bool) -> Exact:
     return functions.reduce_product(x, _axes(x, axes), keep_dims)
 
 
-_SELECTING = {
+_SELECTING: dict[str, Any] = {
     "REDUCE_MAX": np.maximum,
     "REDUCE_MIN": np.minimum,
     "REDUCE_ANY": np.logical_or,

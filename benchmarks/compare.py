@@ -1,0 +1,94 @@
+"""Time layertap beside the scripts that users write by hand, as whole processes in one run.
+
+Usage: python benchmarks/compare.py [--shared FOLDER] [--rounds N] [JOB ...]
+"""
+
+import argparse
+import contextlib
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+LAYERTAP = [sys.executable, "-m", "layertap"]
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    ours: list[object]
+    peer: list[object]
+    #: The most that our time may be, as a multiple of the peer's.
+    target: float
+
+
+def jobs(shared: Path, scratch: Path) -> list[Job]:
+    model = shared / "corpus/tflite/mobilenet_v2_224_int8.tflite"
+    # The baselines take real values and quantize them themselves.
+    pixels = np.load(shared / "corpus/feeds/mobilenet_v2_224_int8.npz")["input"]
+    np.save(sample := scratch / "x.npy", (pixels - np.float32(127)) / 127.5)
+
+    def baseline(name: str) -> list[object]:
+        return [sys.executable, shared / "baselines" / name]
+
+    return [
+        Job(
+            "check",
+            [*LAYERTAP, "check", model, "-i", sample],
+            [*baseline("hand_compare.py"), model, model, sample, 1],
+            2.5,
+        ),
+    ]
+
+
+def start(command: list[object]) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def seconds(command: list[object]) -> float:
+    began = time.perf_counter()
+    if start(command).wait() not in (0, 1):
+        sys.exit(f"Failed: {' '.join(map(str, command))}")
+    return time.perf_counter() - began
+
+
+def megabytes(command: list[object]) -> float:
+    """The peak resident memory of the process and of its children, added up. Linux only."""
+    process, peaks = start(command), {}
+    while process.poll() is None:
+        with contextlib.suppress(OSError, IndexError):
+            children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+            for pid in (process.pid, *children):
+                peaks[pid] = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+        time.sleep(0.002)
+    return sum(peaks.values()) / 1024
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="JOB")
+    parser.add_argument("--shared", type=Path, default=Path(__file__).resolve().parents[2] / "shared")
+    parser.add_argument("--rounds", type=int, default=11)
+    arguments = parser.parse_args()
+    if not (arguments.shared / "baselines").is_dir():
+        sys.exit(f"{arguments.shared} has no baselines. Give the folder with the corpus and baselines as --shared.")
+    print(f"{'job':<12}{'layertap':>10}{'peer':>9}{'ratio':>7}{'target':>8}{'layertap':>11}{'peer':>9}")
+    with tempfile.TemporaryDirectory() as scratch:
+        for job in jobs(arguments.shared, Path(scratch)):
+            if arguments.names and job.name not in arguments.names:
+                continue
+            # The memory runs warm the caches. Alternating the rest spreads the machine's noise over both.
+            memory = megabytes(job.ours), megabytes(job.peer)
+            rounds = [(seconds(job.ours), seconds(job.peer)) for _ in range(arguments.rounds)]
+            ours, peer = map(statistics.median, zip(*rounds, strict=True))
+            times = f"{ours:>8.2f} s{peer:>7.2f} s{ours / peer:>7.2f}{job.target:>8.2f}"
+            print(f"{job.name:<12}{times}{memory[0]:>8.0f} MB{memory[1]:>6.0f} MB", flush=True)
+
+
+if __name__ == "__main__":
+    main()
