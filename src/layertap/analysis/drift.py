@@ -1,34 +1,57 @@
 """Drift: the distance of each observed tensor from an exact run of the whole model."""
 
+import threading
+from collections import deque
 from collections.abc import Mapping
 
 from layertap.analysis.judge import Values
 from layertap.analysis.measure import distance
 from layertap.analysis.record import Record
-from layertap.graph import Graph, Layer
+from layertap.graph import Array, Graph, Layer, Tensor
 from layertap.reference import Evaluator, Unsupported
 
 
 class Drift:
+    """The exact run needs only the inputs, so it goes on in a thread while the runtime runs and is judged."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph, self._evaluator = graph, Evaluator()
+        self._values: dict[Tensor, Array] = {}
+        self._pending: deque[Layer] = deque()
+        self._thread: threading.Thread | None = None
 
-    def reset(self) -> None:
-        self._evaluator.state.clear()
+    def start(self, sample: Mapping[str, Array], fresh: bool) -> None:
+        if fresh:
+            self._evaluator.state.clear()
+        self._values = {tensor: sample[name] for name, tensor in self._graph.named_inputs().items()}
+        self._pending = deque(self._graph.operations)
+        self._thread = threading.Thread(target=self._advance, daemon=True)
+        self._thread.start()
 
-    def add(self, observed: Values, records: Mapping[Layer, Record]) -> None:
-        values = {tensor: observed[tensor] for tensor in self._graph.inputs}
-        for layer, record in records.items():
+    def _advance(self) -> None:
+        """Run up to the first layer that the reference can't compute."""
+        pending = self._pending
+        while pending and pending is self._pending:
             try:
-                self._evaluator.advance([layer], values)
+                self._evaluator.advance([pending[0]], self._values)
             except Unsupported:
-                # Past a layer that we can't compute, the exact run goes on from the runtime's result.
-                values |= {tensor: observed[tensor] for tensor in layer.outputs if tensor in observed}
-                continue
-            for tensor in layer.outputs:
-                if (
-                    tensor in observed
-                    and tensor in values
-                    and (gap := distance(values[tensor], observed[tensor])) is not None
-                ):
+                return
+            pending.popleft()
+
+    def finish(self, observed: Values, records: Mapping[Layer, Record]) -> None:
+        assert self._thread is not None
+        self._thread.join()
+        while self._pending:
+            # Past such a layer, the exact run goes on from the runtime's result.
+            self._values |= {
+                tensor: observed[tensor] for tensor in self._pending.popleft().outputs if tensor in observed
+            }
+            self._advance()
+        for layer, record in records.items():
+            both = (tensor for tensor in layer.outputs if tensor in observed and tensor in self._values)
+            for gap in (distance(self._values[tensor], observed[tensor]) for tensor in both):
+                if gap is not None:
                     record.drift = max(gap, record.drift or 0.0)
+
+    def abandon(self) -> None:
+        self._pending = deque()

@@ -104,16 +104,18 @@ class _GraphCheck:
     def run(self, samples: Iterable[Sample]) -> None:
         drift, history = Drift(self._graph), list[Sample]()
         with contextlib.ExitStack() as stack:
-            tapped = stack.enter_context(Probe(self._subject, self._graph, True))
-            self._delegated, untouched = tapped.delegated, None
+            stack.callback(drift.abandon)
+            tapped = untouched = None
             for sample in samples:
                 history = [*history, sample] if self._stateful else [sample]
                 if not self._stateful:
                     self.judge.reset()
-                    drift.reset()
+                drift.start(sample, fresh=not self._stateful)
+                tapped = tapped or stack.enter_context(Probe(self._subject, self._graph, True))
+                self._delegated = tapped.delegated
                 observed = tapped.run(sample, fresh=not self._stateful)
                 self._add(observed)
-                drift.add(observed, self.judge.records)
+                drift.finish(observed, self.judge.records)
                 untouched = untouched or stack.enter_context(Probe(self._subject, self._graph, False))
                 self._compare(observed, untouched.run(sample, fresh=not self._stateful), history)
 

@@ -8,11 +8,13 @@ from layertap.cli.backends import backends
 from layertap.cli.check import check
 from layertap.cli.demo import demo
 from layertap.cli.output import BAD_USAGE, INCOMPLETE, INTERRUPTED, complain
+from layertap.cli.tuning import tune_process
 from layertap.errors import LayertapError, RuntimeFailure
 
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
+        tune_process()
         try:
             return super().invoke(context)
         except LayertapError as error:

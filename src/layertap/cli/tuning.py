@@ -1,0 +1,12 @@
+"""Settings for a short-lived process that belongs to layertap alone. The library never changes these."""
+
+import gc
+import os
+
+
+def tune_process() -> None:
+    """Call before NumPy is imported."""
+    # Judging and the exact run go side by side, and idle BLAS threads spin on the cores that they need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", str(min(4, max(1, (os.cpu_count() or 1) // 2))))
+    # Nearly all objects are made at start-up and live to the end; arrays are freed by their reference counts.
+    gc.set_threshold(100_000)
