@@ -32,11 +32,16 @@ def jobs(shared: Path, scratch: Path) -> list[Job]:
     # The baselines take real values and quantize them themselves.
     pixels = np.load(shared / "corpus/feeds/mobilenet_v2_224_int8.npz")["input"]
     np.save(sample := scratch / "x.npy", (pixels - np.float32(127)) / 127.5)
+    np.save(pixel_file := scratch / "pixels.npy", pixels)
 
     def baseline(name: str) -> list[object]:
         return [sys.executable, shared / "baselines" / name]
 
+    dump = [*LAYERTAP, "run", model, "-i", sample, "--all-layers", "--dump", scratch / "ours.npz"]
+    armnn = ["/usr/bin/python3", Path(__file__).with_name("armnn_debug.py"), model, pixel_file]
     return [
+        Job("dump", dump, [*baseline("hand_dump.py"), model, sample, 1, scratch / "peer.npz"], 1.5),
+        Job("records", [*LAYERTAP, "run", model, "-i", pixel_file, "--debug"], armnn, 1.0),
         Job(
             "check",
             [*LAYERTAP, "check", model, "-i", sample],

@@ -8,6 +8,7 @@ import numpy as np
 import layertap as lt
 from layertap.backends.planted import Planted
 from layertap.graph import Constant, Layer
+from layertap.runtime.optimize import plan
 
 _SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -47,7 +48,7 @@ def run(graph, backend, feeds, **options):
         if not isinstance(backend, str):
             runtime.adopt(backend)
             backend = backend.name
-        return runtime.load(lt.optimize(graph, [backend], lt.OptimizerOptions(**options))).run(feeds)
+        return runtime.load(plan(graph, [backend], lt.OptimizerOptions(**options), runtime)).run(feeds)
 
 
 def blamed(result):

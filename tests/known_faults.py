@@ -33,10 +33,10 @@ FAULTS = [
     Fault("hybrid-matmul-batches", LITERT, "BATCH_MATMUL", lambda m: m.kind == "hybrid" and len(m.inputs[0].shape) > 3),
     Fault("quantized-product", LITERT, "REDUCE_PROD", lambda m: m.kind == "int8"),
     Fault(
-        "hybrid-rnn-asymmetric",
+        "hybrid-bidirectional-rnn",
         LITERT,
         "BIDIRECTIONAL_SEQUENCE_RNN",
-        lambda m: m.kind == "hybrid" and m.options["asymmetric_quantize_inputs"],
+        lambda m: m.kind == "hybrid" and (m.options["asymmetric_quantize_inputs"] or m.options["merge_outputs"]),
     ),
     Fault("lrn-window", ("litert-ref",), "LOCAL_RESPONSE_NORMALIZATION"),
     Fault("sqrt-truncates", LITERT, "SQRT", lambda m: m.kind == "int8", "rounding"),

@@ -85,7 +85,7 @@ def test_backends_lists_versions_and_how_to_get_the_rest(cli, tmp_path):
     ("content", "says"),
     [
         (b"", "is empty"),
-        (b"\x89PNG\r\n\x1a\n" * 9, "found a PNG image, expected 'TFL3'"),
+        (b"\x89PNG\r\n\x1a\n" * 9, "found a PNG image, expected 'TFL3' (TFLite)"),
         (b" \0\0\0TFL3", "truncated"),
     ],
 )

@@ -35,6 +35,8 @@ def test_corpus_model_gets_its_expected_verdict(shared, backend, model, name):
 @pytest.mark.parametrize(
     "case",
     [
+        "armnn-grouped-conv",
+        "armnn-int8-pad-zero-point",
         "healthy-int8-xnnpack",
         "litert-ref-int8-bilinear-drift",
         "tflm-space-to-batch-padding",
@@ -51,6 +53,21 @@ def test_fault_case_gives_its_known_answer_live(shared, backend, case):
     assert [tensor for finding in result.findings for tensor in finding.tensors] == culprits, render(result)
     assert {finding.kind for finding in result.findings} <= {answer["kind"]}
     assert result.verdict == ("fault" if culprits else "ok")
+
+
+_SMALL = [f"{name}_{kind}" for name in ("anomaly", "resnet8", "vww") for kind in ("float", "int8")]
+_MOBILENETS = ["mobilenet_v1_025_float", "mobilenet_v1_025_uint8", "mobilenet_v2_224_uint8"]
+RUN_BY = {
+    "armnn": [*_SMALL, *_MOBILENETS, "kws_int8", "mobilenet_v2_224_int8"],
+    "onert": [*_SMALL[::2], *_MOBILENETS, "dtln_float", "dtln_dynrange", "while_loop"],
+}
+
+
+@pytest.mark.parametrize(("name", "model"), [(name, model) for name, models in RUN_BY.items() for model in models])
+def test_arm_nn_and_onert_pass_the_models_that_they_run(shared, backend, name, model):
+    path, feeds = corpus(shared, model)
+    result = lt.check(path, backend(name), feeds)
+    assert result.verdict == "ok", render(result)
 
 
 @pytest.mark.parametrize(

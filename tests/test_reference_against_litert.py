@@ -24,8 +24,8 @@ def check(m, backend):
 
 
 def test_every_operator_has_generated_cases():
-    # DENSIFY has no input to generate; test_tflite_files.py covers it.
-    assert set(operators("tflite")) - set(CASES) == {"DENSIFY"}
+    # test_tflite_files.py covers DENSIFY, which has no input to generate, and test_one.py what only Circle has.
+    assert set(operators("tflite")) - set(CASES) == {"DENSIFY", "INSTANCE_NORM", "RMS_NORM"}
     assert len(operators("tflite")) >= 115
 
 

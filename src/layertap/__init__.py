@@ -13,6 +13,7 @@ _HOMES = {
     "InputError": "errors",
     "Layer": "graph",
     "LayertapError": "errors",
+    "LayertapWarning": "errors",
     "OptimizerOptions": "runtime.options",
     "Quantization": "graph",
     "Runtime": "runtime.runtime",
@@ -21,6 +22,7 @@ _HOMES = {
     "check": "analysis.check",
     "load": "models",
     "optimize": "runtime.optimize",
+    "permute": "graph",
     "save": "models",
 }
 __all__ = list(_HOMES)
@@ -31,11 +33,13 @@ if TYPE_CHECKING:
     from layertap.builder import Builder as Builder
     from layertap.errors import InputError as InputError
     from layertap.errors import LayertapError as LayertapError
+    from layertap.errors import LayertapWarning as LayertapWarning
     from layertap.errors import RuntimeFailure as RuntimeFailure
     from layertap.graph import Graph as Graph
     from layertap.graph import Layer as Layer
     from layertap.graph import Quantization as Quantization
     from layertap.graph import Tensor as Tensor
+    from layertap.graph import permute as permute
     from layertap.models import load as load
     from layertap.models import save as save
     from layertap.runtime.optimize import optimize as optimize

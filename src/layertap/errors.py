@@ -21,3 +21,7 @@ class RuntimeFailure(LayertapError):
     def __str__(self) -> str:
         action = "refused the model" if self.kind == "refused" else self.kind
         return f"{self.backend} {action}: {self.reason}"
+
+
+class LayertapWarning(UserWarning):
+    """Something went another way than asked, such as a fallback to another backend, and the work goes on."""

@@ -10,7 +10,7 @@ from layertap.analysis.measure import Tolerance
 from layertap.analysis.probe import Subject
 from layertap.analysis.results import CheckResult
 from layertap.backends.base import Backend
-from layertap.backends.catalog import CATALOG, DEFAULT_TIMEOUT, entry
+from layertap.backends.catalog import DEFAULT_TIMEOUT, entry
 from layertap.dialects import is_stateful
 from layertap.errors import InputError
 from layertap.files import PathLike
@@ -34,6 +34,8 @@ def check(
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     bgr: bool = False,
+    fp16: bool = False,
+    bf16: bool = False,
     atol: float | None = None,
     rtol: float | None = None,
     steps: float | None = None,
@@ -58,12 +60,18 @@ def check(
             runtime.adopt(backend)
         suspect = runtime.backend(name)
         graph = model if isinstance(model, Graph) else models.load(model, signature)
-        one_by_one = samples is not None or stateful or (name in CATALOG and not CATALOG[name].resizes)
+        one_by_one = samples is not None or stateful or not entry(name).resizes
         reading = InputOptions(samples, seed, layout, mean, std, bgr, one_by_one)
         data = gather(with_shapes(graph, shapes or {}), inputs, reading)
         result = CheckResult(graph.name if isinstance(model, Graph) else os.fspath(model), name, inputs=data.describe())
         numbers = {each: each.index if each.origin else i for i, each in enumerate((graph, *graph.bodies()))}
-        subject = Subject(runtime, name, OptimizerOptions(model_options={name: backend_options or {}}))
+        subject = Subject(
+            runtime,
+            name,
+            OptimizerOptions(
+                reduce_fp32_to_fp16=fp16, reduce_fp32_to_bf16=bf16, model_options={name: backend_options or {}}
+            ),
+        )
         Inspection(subject, tolerance, result, numbers, stateful).run(graph, data)
         if result.failure is None or result.failure.kind == "refused":
             result.runtime = suspect.version()

@@ -67,7 +67,8 @@ class Inspection:
             reason = "its subgraph's inputs are not known"
         elif lifted.outputs:
             try:
-                check.run({t.name: values for t, values in zip(body.inputs, each, strict=True)} for each in inputs)
+                given = (dict(zip(body.inputs, each, strict=True)) for each in inputs)
+                check.run({tensor.name: values[tensor] for tensor in lifted.inputs} for values in given)
             except RuntimeFailure as failure:
                 reason = f"its subgraph can't be run alone: {failure}"
         # The caller was judged as a region, and so was all that ran inside it.
@@ -94,6 +95,7 @@ class _GraphCheck:
         #: What each control-flow layer was given in the first sample.
         self.arguments: dict[Layer, list[Array]] = {}
         self._delegated: set[Layer] | None = None
+        self._stand_ins: set[Layer] = set()
         self._outcomes: list[fusion.Outcome] = []
 
     def _new_judge(self, precision: Precision) -> Judge:
@@ -112,7 +114,7 @@ class _GraphCheck:
                     self.judge.reset()
                 drift.start(sample, fresh=not self._stateful)
                 tapped = tapped or stack.enter_context(Probe(self._subject, self._graph, True))
-                self._delegated = tapped.delegated
+                self._delegated, self._stand_ins = tapped.delegated, tapped.stand_ins
                 observed = tapped.run(sample, fresh=not self._stateful)
                 self._add(observed)
                 drift.finish(observed, self.judge.records)
@@ -123,7 +125,7 @@ class _GraphCheck:
         if self.count:
             self.judge.add(observed)
         else:
-            self.judge = first_judgement(self._new_judge, observed, self._delegated)
+            self.judge = first_judgement(self._new_judge, observed, self._delegated, self._subject.options.precision)
             for layer in (each for each in self._graph.operations if each.subgraphs):
                 values = (observed.get(tensor, tensor.data) for tensor in layer.operands)
                 self.arguments[layer] = [each for each in values if each is not None]
@@ -162,5 +164,7 @@ class _GraphCheck:
         for layer, record in records.items():
             if not self.count and not record.note:
                 record.unchecked = "the runtime gave no result"
+            elif layer in self._stand_ins:
+                record.unchecked = f"{self._subject.backend} lacks it, and the reference ran it instead"
             result.layers.append(record.result(self.subgraph, bool(findings[layer]) or layer in fused))
             result.layers[-1].delegated = None if self._delegated is None else layer in self._delegated

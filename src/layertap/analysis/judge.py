@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from layertap.analysis.measure import Measure, Tolerance, measure
+from layertap.analysis.measure import Measure, Tolerance, distance, measure
 from layertap.analysis.record import Record
 from layertap.analysis.regions import Judgement, Replay, judge_region
 from layertap.analysis.rounding import Roundings
@@ -105,6 +105,10 @@ class Judge:
         if result.wrong and self.precision is not FLOAT32 and layer not in self._states:
             allowance = allowance + self._effect_of_rounded_inputs(layer, expected)
             result = measure(expected, seen, allowance, tame)
+        if (result.wrong or result.overflowed) and (name := self._overflowing_operand(layer)):
+            record.overflow = f"its input {name!r} overflows {self.precision.name}"
+            record.add(Measure(tensor, result.size), self._sample)
+            return
         if tensor in self._outputs:
             self.output_allowances[tensor] = expected, allowance
         for inner in (self.records[each] for each in hidden if each in self.records):
@@ -121,7 +125,9 @@ class Judge:
         if result.wrong:
             self._faulty.add(layer)
         if result.overflowed and tame:
-            record.overflow = f"{result.overflowed:,} of {result.size:,} elements overflow {expected.precision.name}"
+            share = f"{result.overflowed:,} of {result.size:,} elements"
+            peak = distance(expected.value, np.zeros_like(expected.value))
+            record.overflow = f"{share} overflow {expected.precision.name}: exact values reach {peak:.3g}"
         record.add(result, self._sample, region)
         record.watch(tensor, seen)
 
@@ -157,6 +163,13 @@ class Judge:
             for tensor, values in self._operand_values(layer).items()
             if tensor.constant is None or self.precision is FLOAT32
         )
+
+    def _overflowing_operand(self, layer: Layer) -> str | None:
+        """An operand that is fine as float32, but too large for the precision that the layer computes in."""
+        for tensor, values in self._operand_values(layer).items():
+            if tensor.dtype == "float32" and (np.isinf(self.precision.round(values)) & np.isfinite(values)).any():
+                return tensor.name
+        return None
 
     def _effect_of_rounded_inputs(self, layer: Layer, expected: Expected) -> Any:
         """A runtime that computes in fewer bits first rounds the layer's inputs to them."""

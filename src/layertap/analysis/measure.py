@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from layertap.errors import InputError
-from layertap.graph import Array, Tensor
+from layertap.graph import Array, Tensor, without_ones
 from layertap.reference import Expected
 
 
@@ -67,7 +67,7 @@ def unit(tensor: Tensor) -> Literal["steps", "absolute"]:
 
 def aligned(observed: Array, shape: tuple[int, ...]) -> Array | None:
     """`observed` in that shape. Runtimes differ in whether they keep axes of size 1, which moves no value."""
-    same = [size for size in observed.shape if size != 1] == [size for size in shape if size != 1]
+    same = without_ones(observed.shape) == without_ones(shape)
     return observed.reshape(shape) if same or observed.size == math.prod(shape) == 0 else None
 
 

@@ -9,10 +9,14 @@ from layertap.graph import Layer
 from layertap.reference import FLOAT32, PRECISIONS, Precision
 
 
-def first_judgement(make: Callable[[Precision], Judge], observed: Values, delegated: Collection[Layer] | None) -> Judge:
-    """Judge the first sample, in the finest precision that the run as a whole fits."""
-    judge = make(FLOAT32)
+def first_judgement(
+    make: Callable[[Precision], Judge], observed: Values, delegated: Collection[Layer] | None, asked: str
+) -> Judge:
+    """Judge the first sample, in the precision that was asked for, or else the finest that the run as a whole fits."""
+    judge = make(PRECISIONS[asked])
     judge.add(observed)
+    if judge.precision is not FLOAT32:
+        return judge
     computing = [
         layer
         for layer, record in judge.records.items()

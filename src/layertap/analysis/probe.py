@@ -6,7 +6,7 @@ from typing import Self
 
 from layertap.dialects import is_stateful
 from layertap.graph import Array, Graph, Layer, Tensor
-from layertap.runtime.optimize import optimize
+from layertap.runtime.optimize import plan
 from layertap.runtime.options import OptimizerOptions
 from layertap.runtime.runtime import Runtime
 
@@ -24,7 +24,7 @@ class Probe:
     """A graph, loaded with taps on all layers, on some, or on none."""
 
     def __init__(self, subject: Subject, graph: Graph, taps: bool | Collection[Layer]) -> None:
-        network = optimize(graph, [subject.backend], replace(subject.options, debug=taps))
+        network = plan(graph, [subject.backend], replace(subject.options, debug=taps), subject.runtime)
         self._graph, self._seen = graph, dict[Tensor, Array]()
         self._has_state, self._used = any(map(is_stateful, graph.operations)), False
         own = {tensor.name: tensor for tensor in graph.producers()}
@@ -32,10 +32,16 @@ class Probe:
 
         def keep(guid: int, slot: int, values: Array) -> None:
             if tensor := own.get(by_guid[guid].outputs[slot].name):
-                self._seen[tensor] = values
+                # A tensor that a pass has narrowed is judged as the float32 that the model says it is.
+                self._seen[tensor] = (
+                    values if by_guid[guid].outputs[slot].dtype == tensor.dtype else tensor.stored(values)
+                )
 
-        self._loaded = subject.runtime.load(network)
+        self._loaded = subject.runtime.load(network, dump=False)
         self._loaded.on_debug(keep)
+        elsewhere = {layer.name for layer in network.graph.operations if layer.backend != subject.backend}
+        #: The layers that the backend can't read, and that the reference ran for it.
+        self.stand_ins = {layer for layer in graph.operations if layer.name in elsewhere}
         #: The layers that a delegate took, or None if there is no delegate.
         self.delegated: set[Layer] | None = None
         if self._loaded.delegated is not None:

@@ -7,24 +7,45 @@ if TYPE_CHECKING:
     from layertap.graph import Array, Graph, Layer
 
 
-class Program:
+class _Closing:
+    def close(self) -> None:
+        pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Program(_Closing):
     """A graph that a backend has loaded. Inputs and outputs are stored values, by position."""
 
     #: The layers that a delegate took, or None if there is no delegate.
     delegated: "list[Layer] | None" = None
 
-    def run(self, inputs: Sequence["Array"]) -> list["Array"]:
+    #: Why it can't work on the caller's arrays in place; None if it can.
+    copies: str | None = None
+    #: The runtime's own time for the latest inference, and for each layer where it was asked to and can tell.
+    seconds = 0.0
+    layer_seconds: list[float] | None = None
+
+    def run(self, inputs: Sequence["Array"], targets: Sequence["Array | None"] = ()) -> list["Array"]:
+        """`targets` are arrays to write the outputs into, for a program that doesn't copy."""
         raise NotImplementedError
+
+    def time_layers(self) -> None:
+        """Time each layer from now on, if the runtime can."""
+
+    def share_state(self, other: "Program") -> None:
+        """Keep variables together with another program of the same backend, if the runtime can."""
 
     def reset(self) -> None:
         """Forget all state."""
         raise NotImplementedError
 
-    def close(self) -> None:
-        pass
 
-
-class Backend:
+class Backend(_Closing):
     """Runs graphs that have no debug layers. A graph that it can't run is a `RuntimeFailure`."""
 
     name: str
@@ -34,12 +55,3 @@ class Backend:
 
     def load(self, graph: "Graph", options: Mapping[str, Any]) -> Program:
         raise NotImplementedError
-
-    def close(self) -> None:
-        pass
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()

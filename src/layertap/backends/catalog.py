@@ -18,6 +18,10 @@ class Entry:
     install: str = ""
     #: Whether inputs may have other shapes than the file declares.
     resizes: bool = True
+    #: Whether the runtime reads a model only from a file.
+    needs_file: bool = False
+    #: A module, and the interpreter to use if this one lacks it.
+    system_python: tuple[str, str] | None = None
 
 
 _LITERT = ("litert", "ai-edge-litert", "pip install ai-edge-litert")
@@ -29,6 +33,25 @@ CATALOG = {
         Entry("litert", "LiteRT's optimized kernels, no delegate", *_LITERT),
         Entry("xnnpack", "LiteRT with its default delegate", *_LITERT),
         Entry("tflm", "TFLite Micro", "tflm", "tflite-micro", 'pip install ".[micro]" in the clone', resizes=False),
+        Entry(
+            "armnn",
+            "Arm NN",
+            "armnn",
+            "pyarmnn",
+            "apt install python3-pyarmnn libarmnn-cpuref-backend22",
+            resizes=False,
+            needs_file=True,
+            system_python=("pyarmnn", "/usr/bin/python3"),
+        ),
+        Entry(
+            "onert",
+            "Samsung ONE's runtime",
+            "onert",
+            "onert",
+            'pip install ".[one]" in the clone',
+            resizes=False,
+            needs_file=True,
+        ),
     )
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -25,6 +26,8 @@ main(*sys.argv[2:])
 """
 _PIPE_BYTES, _LOG_BYTES, _LOG_LINES = 2**20, 2**13, 8
 _EXIT_SECONDS = 2
+# What LiteRT and Arm NN print on every start.
+_CHATTER = re.compile("INFO:|Your ArmNN library instance does not support")
 
 
 class Worker:
@@ -108,7 +111,7 @@ class Worker:
         """The last lines that the runtime printed: many give their reason only there."""
         self._log.seek(max(start, self._log.seek(0, os.SEEK_END) - _LOG_BYTES))
         lines = (line.strip() for line in self._log.read().decode(errors="replace").splitlines())
-        return [line for line in lines if line and not line.startswith("INFO:")][-_LOG_LINES:]
+        return [line for line in lines if line and not _CHATTER.match(line)][-_LOG_LINES:]
 
 
 def _kill(process: "subprocess.Popen[bytes]") -> None:

@@ -1,9 +1,13 @@
 """A real runtime, behind its adapter."""
 
+import contextlib
+import importlib.util
 import itertools
 import math
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from layertap.backends.base import Backend, Program
@@ -11,6 +15,7 @@ from layertap.backends.catalog import Entry
 from layertap.backends.process import Worker
 from layertap.backends.worker.service import Service
 from layertap.errors import InputError, RuntimeFailure
+from layertap.files import writing
 
 if TYPE_CHECKING:
     from layertap.graph import Array, Graph, Tensor
@@ -29,6 +34,10 @@ class RealBackend(Backend):
 
     def _start(self) -> Worker | Service:
         adapter = self.entry.adapter or ""
+        module, system = self.entry.system_python or ("", "")
+        if not self._python and system and not importlib.util.find_spec(module) and os.path.exists(system):
+            # It is built for another interpreter, so it can't run in this process even if asked to.
+            return Worker(self.name, adapter, system, self._timeout)
         return Worker(self.name, adapter, self._python, self._timeout) if self._isolate else Service(adapter)
 
     def _live_server(self) -> Worker | Service:
@@ -54,8 +63,11 @@ class RealBackend(Backend):
     def load(self, graph: "Graph", options: Mapping[str, Any]) -> Program:
         from layertap import models
 
-        model, operations = models.runnable(graph), graph.operations
-        facts = {
+        try:
+            model, operations = models.runnable(graph, for_one=self.name == "onert"), graph.operations
+        except InputError as error:
+            raise RuntimeFailure(self.name, "refused", str(error)) from None
+        facts: dict[str, Any] = {
             "backend": self.name,
             "inputs": list(map(_describe, graph.inputs)),
             "outputs": list(map(_describe, graph.outputs)),
@@ -63,9 +75,17 @@ class RealBackend(Backend):
             "activation_bytes": sum(8 * math.prod(tensor.shape) for tensor in graph.producers()),
         }
         program = _RealProgram(self, self._live_server(), next(self._handles))
-        content, path = ([model], None) if isinstance(model, bytes) else ([], os.fspath(model))
         texts = {key: str(value) for key, value in options.items()}
-        reply, _ = program.ask(content, action="load", path=path, options=texts, facts=facts)
+        with contextlib.ExitStack() as stack:
+            if self.entry.needs_file:
+                facts["scratch"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="layertap-"))
+                model = _as_file(model, facts["scratch"])
+            content, path = ([model], None) if isinstance(model, bytes) else ([], os.fspath(model))
+            reply, _ = program.ask(content, action="load", path=path, options=texts, facts=facts)
+        if not reply["in_place"]:
+            program.copies = "its runtime keeps buffers of its own, unlike reference and onert"
+        elif isinstance(self._server, Worker):
+            program.copies = "it runs in a worker process, unless you use Runtime(isolate=False)"
         if reply["delegated"] is not None:
             program.delegated = [operations[position] for position in reply["delegated"]]
         return program
@@ -84,8 +104,14 @@ class _RealProgram(Program):
     def ask(self, arrays: Sequence[Any] = (), **request: Any) -> tuple[Any, list[Any]]:
         return self._backend.ask(self._server, arrays, handle=self._handle, **request)
 
-    def run(self, inputs: Sequence["Array"]) -> list["Array"]:
-        return self.ask(inputs, action="run")[1]
+    def run(self, inputs: Sequence["Array"], targets: Sequence["Array | None"] = ()) -> list["Array"]:
+        in_place = {"targets": targets} if any(each is not None for each in targets) else {}
+        reply, outputs = self.ask(inputs, action="run", **in_place)
+        self.seconds, self.layer_seconds = reply["seconds"], reply["layer_seconds"]
+        return outputs
+
+    def time_layers(self) -> None:
+        self.ask(action="time_layers")
 
     def reset(self) -> None:
         self.ask(action="reset")
@@ -97,3 +123,13 @@ class _RealProgram(Program):
 
 def _describe(tensor: "Tensor") -> dict[str, Any]:
     return {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.shape}
+
+
+def _as_file(model: Path | bytes, folder: str) -> Path:
+    if isinstance(model, Path):
+        return model
+    # onert goes by the ending.
+    path = Path(folder, "model.circle" if model[4:8] == b"CIR0" else "model.tflite")
+    with writing(path):
+        path.write_bytes(model)
+    return path

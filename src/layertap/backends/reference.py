@@ -1,12 +1,14 @@
 """The exact reference as a backend."""
 
+import time
 from collections.abc import Mapping, Sequence
-from importlib import metadata
 from typing import Any
+
+import numpy as np
 
 from layertap.backends.base import Backend, Program
 from layertap.errors import InputError, RuntimeFailure
-from layertap.graph import Array, Graph
+from layertap.graph import Array, Graph, Layer, Tensor
 from layertap.reference import Evaluator, Unsupported, knows
 
 
@@ -14,7 +16,7 @@ class Reference(Backend):
     name = "reference"
 
     def version(self) -> str:
-        return f"layertap {metadata.version('layertap')}"
+        return "built in"
 
     def load(self, graph: Graph, options: Mapping[str, Any]) -> Program:
         if options:
@@ -28,13 +30,39 @@ class Reference(Backend):
 class _ReferenceProgram(Program):
     def __init__(self, graph: Graph) -> None:
         self._graph, self._evaluator = graph, Evaluator()
+        self._by_layer = False
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, inputs: Sequence[Array], targets: Sequence[Array | None] = ()) -> list[Array]:
+        into = {
+            tensor: target for tensor, target in zip(self._graph.outputs, targets, strict=False) if target is not None
+        }
+        clock = [time.perf_counter()]
+
+        def step(layer: Layer, values: dict[Tensor, Array]) -> None:
+            for each in self._evaluator.expect(layer, values):
+                target = into.get(each.tensor)
+                values[each.tensor] = (
+                    each.stored if target is None or target.shape != each.value.shape else each.store(target)
+                )
+            clock.append(time.perf_counter())
+
         try:
-            # Copies, since an output may be a view of an input or of the model's file.
-            return [each.copy() for each in self._evaluator.run(self._graph, inputs)]
+            outputs = self._evaluator.run(self._graph, inputs, step)
         except Unsupported as error:
             raise RuntimeFailure(Reference.name, "refused", str(error)) from error
+        self.seconds, self.layer_seconds = clock[-1] - clock[0], np.diff(clock).tolist() if self._by_layer else None
+        # Any other output may be a view of an input, of state, or of the model's file.
+        return [
+            each if each is into.get(tensor) else each.copy()
+            for tensor, each in zip(self._graph.outputs, outputs, strict=True)
+        ]
+
+    def time_layers(self) -> None:
+        self._by_layer = True
+
+    def share_state(self, other: Program) -> None:
+        assert isinstance(other, _ReferenceProgram)
+        self._evaluator = other._evaluator
 
     def reset(self) -> None:
         self._evaluator.state.clear()

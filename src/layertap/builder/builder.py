@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from layertap.builder.outputs import infer_outputs, placeholder
+from layertap.builder.outputs import infer_outputs, sizes_and_dynamic_axes
 from layertap.dialects import dialect
 from layertap.errors import InputError
 from layertap.graph import Array, Constant, Graph, Quantization, Tensor, input_layer, numpy_type, output_layer
 from layertap.graph import type_name as name_of_type
 from layertap.reference import Evaluator
+from layertap.reference.examples import placeholder
 
 _PLAIN_ACTIVATIONS = {
     "relu": "RELU",
@@ -40,8 +41,7 @@ class Builder:
         self, name: str, shape: Sequence[int | None], dtype: Any = "float32", quantization: Quantization | None = None
     ) -> Tensor:
         """A graph input. None or -1 in `shape` is an axis that each run settles."""
-        sizes = tuple(1 if size is None or size < 0 else int(size) for size in shape)
-        dynamic = tuple(axis for axis, size in enumerate(shape) if size is None or size < 0)
+        sizes, dynamic = sizes_and_dynamic_axes(shape)
         tensor = Tensor(self._claim(name), sizes, _type(dtype), quantization, dynamic_axes=dynamic)
         self._graph.layers.append(input_layer(tensor))
         self._values[tensor] = placeholder(tensor)
@@ -73,7 +73,7 @@ class Builder:
         name: str | None = None,
         dtype: Any = None,
         quantization: Quantization | None = None,
-        shape: Sequence[int] | None = None,
+        shape: Sequence[int | None] | None = None,
         intermediates: Sequence[Tensor] = (),
         **options: Any,
     ) -> Any:

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from layertap.errors import InputError
-from layertap.graph import Array, Layer, Quantization, Tensor, numpy_type
+from layertap.graph import Array, Layer, Quantization, Tensor
 from layertap.reference import Evaluator, Unsupported
+from layertap.reference.examples import placeholder
 
 # The input whose type the output has, where it is not the first.
 _DATA_SLOT = {
@@ -31,8 +30,9 @@ _TYPES: dict[str, tuple[str | None, ...]] = {
 }
 
 
-def placeholder(tensor: Tensor) -> Array:
-    return np.zeros(tensor.shape, numpy_type(tensor.dtype))
+def sizes_and_dynamic_axes(shape: Sequence[int | None]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    dynamic = tuple(axis for axis, size in enumerate(shape) if size is None or size < 0)
+    return tuple(1 if axis in dynamic else int(size or 0) for axis, size in enumerate(shape)), dynamic
 
 
 def infer_outputs(
@@ -41,7 +41,7 @@ def infer_outputs(
     values: dict[Tensor, Array],
     dtype: str | None,
     quantization: Quantization | None,
-    shape: Sequence[int] | None,
+    shape: Sequence[int | None] | None,
 ) -> list[Tensor]:
     """Give `layer` its outputs, and add their placeholders to `values`."""
     _count_options(layer)
@@ -61,8 +61,12 @@ def infer_outputs(
         results = {}
     for slot, draft in enumerate(layer.outputs):
         own = results[draft].shape if draft in results else draft.shape
-        tensor = layer.outputs[slot] = replace(draft, shape=own if shape is None or slot else tuple(shape))
-        values[tensor] = results[draft] if draft in results and own == tensor.shape else placeholder(tensor)
+        sizes, dynamic = sizes_and_dynamic_axes(own if shape is None or slot else shape)
+        if shape is None and any(each.dynamic_axes for each in layer.operands):
+            # Which axes follow a dynamic one isn't known from a single run.
+            dynamic = tuple(range(len(sizes)))
+        tensor = layer.outputs[slot] = replace(draft, shape=sizes, dynamic_axes=dynamic)
+        values[tensor] = results[draft] if draft in results else placeholder(tensor)
     return layer.outputs
 
 

@@ -1,5 +1,8 @@
 """The command line. Each command imports what it needs only when it runs."""
 
+import os
+import sys
+import warnings
 from typing import Any
 
 import click
@@ -7,16 +10,25 @@ import click
 from layertap.cli.backends import backends
 from layertap.cli.check import check
 from layertap.cli.demo import demo
-from layertap.cli.output import BAD_USAGE, INCOMPLETE, INTERRUPTED, complain
+from layertap.cli.info import info
+from layertap.cli.output import BAD_USAGE, CLOSED_PIPE, INCOMPLETE, INTERRUPTED, complain
+from layertap.cli.run import run
 from layertap.cli.tuning import tune_process
-from layertap.errors import LayertapError, RuntimeFailure
+from layertap.errors import LayertapError, LayertapWarning, RuntimeFailure
 
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         tune_process()
         try:
-            return super().invoke(context)
+            with warnings.catch_warnings():
+                warnings.simplefilter("default", LayertapWarning)
+                warnings.showwarning = lambda message, *_: complain(f"Warning: {message}")
+                return super().invoke(context)
+        except BrokenPipeError:
+            # The reader has seen enough, as `head` does. Nothing more can be flushed.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            context.exit(CLOSED_PIPE)
         except LayertapError as error:
             complain(f"Error: {error}")
             context.exit(INCOMPLETE if isinstance(error, RuntimeFailure) else BAD_USAGE)
@@ -26,7 +38,9 @@ class _Commands(click.Group):
             context.exit(INTERRUPTED)
 
 
-@click.group(cls=_Commands, commands=[backends, check, demo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, commands=[backends, check, demo, info, run], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="layertap")
 def main() -> None:
     """Find the faulty layer of an edge model.

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from layertap.backends.catalog import open_backend
-from layertap.cli.options import backend_options, input_options
-from layertap.cli.output import STATUS, say, write
+from layertap.cli.options import backend_options, input_options, json_option, precision_options
+from layertap.cli.output import STATUS, say, write_json
 from layertap.files import check_writable
 
 
@@ -15,10 +15,11 @@ from layertap.files import check_writable
 @click.option("-b", "--backend", default="xnnpack", show_default=True, metavar="NAME", help="The runtime to check.")
 @input_options
 @backend_options
+@precision_options
 @click.option("--steps", type=float, help="Allow this many steps on every quantized tensor.")
 @click.option("--atol", type=float, help="Allow atol + rtol * |exact| on every float tensor.")
 @click.option("--rtol", type=float, help="See --atol.")
-@click.option("--json", "json_path", metavar="PATH", help="Write the result as JSON; - for standard output.")
+@json_option
 @click.option("-v", "--verbose", is_flag=True, help="List every layer.")
 def check(model: str, backend: str, json_path: str | None, verbose: bool, **options: Any) -> None:
     """Name every layer that a runtime computes wrongly."""
@@ -33,8 +34,5 @@ def check(model: str, backend: str, json_path: str | None, verbose: bool, **opti
         result = run_check(model, suspect, **options)
     if json_path != "-":
         say(render(result, verbose))
-    if json_path:
-        from layertap.report.json import check_json
-
-        write(json_path, check_json(result))
+    write_json(json_path, "check", result)
     raise click.exceptions.Exit(STATUS[result.verdict])

@@ -99,3 +99,12 @@ backend_options = _together(
     ),
     worker_options,
 )
+
+precision_options = _together(
+    click.option("--fp16", is_flag=True, help="Compute float32 layers in float16."),
+    click.option("--bf16", is_flag=True, help="Give convolutions and dense layers their data and weights in bfloat16."),
+)
+
+json_option = click.option(
+    "--json", "json_path", metavar="PATH", help="Write the result as JSON; - for standard output."
+)

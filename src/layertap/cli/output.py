@@ -7,7 +7,7 @@ import click
 from layertap.files import atomic_write
 from layertap.report.text import plain
 
-FINE, FINDING, BAD_USAGE, INCOMPLETE, INTERRUPTED = 0, 1, 2, 3, 130
+FINE, FINDING, BAD_USAGE, INCOMPLETE, INTERRUPTED, CLOSED_PIPE = 0, 1, 2, 3, 130, 141
 STATUS = {"ok": FINE, "fault": FINDING, "incomplete": INCOMPLETE}
 
 
@@ -28,3 +28,10 @@ def write(path: str, text: str) -> None:
     else:
         with atomic_write(path) as stream:
             stream.write(text.encode())
+
+
+def write_json(path: str | None, command: str, result: object) -> None:
+    if path:
+        from layertap.report.json import as_json
+
+        write(path, as_json(command, result))

@@ -13,8 +13,17 @@ def dialect(owner: Graph | Layer) -> Dialect:
 
 def is_stateful(layer: Layer) -> bool:
     """Whether the layer, or a body of it, reads or writes something that outlives an inference."""
-    inner = [each for graph in Graph([layer]).bodies() for each in graph.operations] if layer.subgraphs else []
-    return any(dialect(each).has_state(each) for each in (layer, *inner))
+    return any(dialect(each).has_state(each) for each in _with_bodies(layer))
+
+
+def uses_resources(layer: Layer) -> bool:
+    """Whether that state is shared with other layers, by handle."""
+    return any(tensor.dtype == "resource" for each in _with_bodies(layer) for tensor in (*each.operands, *each.outputs))
+
+
+def _with_bodies(layer: Layer) -> list[Layer]:
+    bodies = Graph([layer]).bodies() if layer.subgraphs else []
+    return [layer, *(each for body in bodies for each in body.operations)]
 
 
 def constant_layers(graph: Graph) -> set[Layer]:
@@ -29,4 +38,4 @@ def constant_layers(graph: Graph) -> set[Layer]:
     return layers
 
 
-__all__ = ["Dialect", "constant_layers", "dialect", "is_stateful"]
+__all__ = ["Dialect", "constant_layers", "dialect", "is_stateful", "uses_resources"]

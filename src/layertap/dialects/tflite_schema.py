@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from layertap.dialects.circle_schema import CIRCLE_TABLES, CircleTable
+
 
 def _names(enumeration: type) -> dict[int, str]:
     return {value: name for name, value in vars(enumeration).items() if not name.startswith("_")}
@@ -49,6 +51,8 @@ _BY_SPELLING = {name.lower(): name for name in (*_UNION_1, *_UNION_2)}
 
 def new_table(operator: str) -> Any:
     """An option table at the schema's defaults, or None if the operator has none."""
+    if operator in CIRCLE_TABLES:
+        return CIRCLE_TABLES[operator]()
     name = _BY_SPELLING.get(_TABLES.get(operator, operator).replace("_", "").lower() + "options")
     return name and getattr(schema, name + "T")()
 
@@ -56,7 +60,9 @@ def new_table(operator: str) -> Any:
 def attach_table(record: Any, table: Any) -> None:
     """Put an option table into whichever of an operator's two unions holds its kind."""
     name = type(table).__name__.removesuffix("T")
-    if name in _UNION_1:
+    if isinstance(table, CircleTable):
+        record.builtinOptionsType, record.builtinOptions = table.member, table
+    elif name in _UNION_1:
         record.builtinOptionsType, record.builtinOptions = _UNION_1[name], table
     else:
         record.builtinOptions2Type, record.builtinOptions2 = _UNION_2[name], table

@@ -2,7 +2,8 @@
 
 from layertap.graph.cut import ancestors, cut
 from layertap.graph.graph import DEBUG, INPUT, OUTPUT, Graph, Layer, input_layer, output_layer
-from layertap.graph.tensor import Array, Constant, Quantization, Tensor, limits, numpy_type, type_name
+from layertap.graph.permute import permute
+from layertap.graph.tensor import Array, Constant, Quantization, Tensor, limits, numpy_type, type_name, without_ones
 
 __all__ = [
     "DEBUG",
@@ -20,5 +21,7 @@ __all__ = [
     "limits",
     "numpy_type",
     "output_layer",
+    "permute",
     "type_name",
+    "without_ones",
 ]

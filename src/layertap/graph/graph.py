@@ -41,6 +41,10 @@ class Layer:
         """The inputs that are there."""
         return [tensor for tensor in self.inputs if tensor is not None]
 
+    def rewire(self, substitutes: Mapping[Tensor, Tensor]) -> None:
+        """Read each key's substitute instead of it."""
+        self.inputs = [tensor and substitutes.get(tensor, tensor) for tensor in self.inputs]
+
     def copy(self, **changes: Any) -> "Layer":
         own: dict[str, Any] = {
             "inputs": list(self.inputs),
@@ -71,6 +75,8 @@ class Graph:
     aliases: dict[str, str] = field(default_factory=dict)
     #: The signatures of the file's other graphs.
     other_entries: list[str] = field(default_factory=list)
+    #: Settings that the model's package asks for.
+    settings: dict[str, str] = field(default_factory=dict)
     #: The rest of the file that this graph came from; None once the graph stands alone.
     origin: Any = None
 
@@ -125,7 +131,7 @@ class Graph:
     def replace_uses(self, substitutes: Mapping[Tensor, Tensor]) -> None:
         """Make every reader of a key read its substitute."""
         for layer in self.layers:
-            layer.inputs = [tensor and substitutes.get(tensor, tensor) for tensor in layer.inputs]
+            layer.rewire(substitutes)
 
     def problem(self) -> str | None:
         """Why the graph can't run in its order, or None if it can."""

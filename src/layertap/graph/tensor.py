@@ -1,5 +1,6 @@
 """Tensors, their element types and their quantization."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -36,6 +37,10 @@ def limits(dtype: str) -> tuple[int, int]:
         return _NARROW[dtype]
     info = np.iinfo(dtype)
     return int(info.min), int(info.max)
+
+
+def without_ones(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
 
 
 class Quantization:
@@ -125,6 +130,12 @@ class Tensor:
         """Type and shape, such as `int8 [?, 32, 32, 3]`."""
         sizes = ("?" if axis in self.dynamic_axes else str(size) for axis, size in enumerate(self.shape))
         return f"{self.dtype} [{', '.join(sizes)}]"
+
+    def fits(self, shape: Sequence[int]) -> bool:
+        return len(shape) == len(self.shape) and all(
+            size == own or axis in self.dynamic_axes
+            for axis, (size, own) in enumerate(zip(shape, self.shape, strict=True))
+        )
 
     def real(self, stored: Array) -> Array:
         """What stored values mean: float64 for floats and quantized integers, and plain integers as they are."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from layertap.errors import InputError
-from layertap.graph import Array, Tensor, limits, numpy_type
+from layertap.graph import Array, Tensor, limits, numpy_type, without_ones
 from layertap.inputs.feed import Feed
 from layertap.inputs.options import InputOptions
 
@@ -17,31 +17,20 @@ def channels_first(tensor: Tensor) -> bool:
     return len(tensor.shape) >= 3 and tensor.shape[-3] in _CHANNELS and tensor.shape[-1] not in _CHANNELS
 
 
-def fits(shape: tuple[int, ...], tensor: Tensor) -> bool:
-    return len(shape) == len(tensor.shape) and all(
-        size == wanted or axis in tensor.dynamic_axes
-        for axis, (size, wanted) in enumerate(zip(shape, tensor.shape, strict=True))
-    )
-
-
-def _without_ones(shape: tuple[int, ...]) -> list[int]:
-    return [size for size in shape if size != 1]
-
-
 def _stack(array: Array, tensor: Tensor, split_batches: bool) -> Array | None:
     """The array as [sample, *input shape], or None if it doesn't fit."""
     shape = array.shape
-    rows = tensor.shape[:1] == (1,) and array.ndim > 0 and fits((1, *shape[1:]), tensor)
-    if fits(shape, tensor) and not (rows and split_batches and array.ndim > 1):
+    rows = tensor.shape[:1] == (1,) and array.ndim > 0 and tensor.fits((1, *shape[1:]))
+    if tensor.fits(shape) and not (rows and split_batches and array.ndim > 1):
         return array[None]
     if rows:
         return array[:, None]
-    if array.ndim and fits(shape[1:], tensor):
+    if array.ndim and tensor.fits(shape[1:]):
         return array
-    if fits((1, *shape), tensor):
+    if tensor.fits((1, *shape)):
         return array[None, None]
     for count, rest in ((1, shape), (math.prod(shape[:1]), shape[1:])):
-        if _without_ones(rest) == _without_ones(tensor.shape):
+        if without_ones(rest) == without_ones(tensor.shape):
             return array.reshape(count, *tensor.shape)
     return None
 

@@ -11,7 +11,7 @@ import numpy as np
 from layertap.errors import InputError
 from layertap.graph import INPUT, Array, Graph, Tensor
 from layertap.inputs import files
-from layertap.inputs.arrays import array_feed, fits
+from layertap.inputs.arrays import array_feed
 from layertap.inputs.feed import Feed
 from layertap.inputs.options import InputOptions
 from layertap.inputs.random import random_feed
@@ -167,8 +167,7 @@ def _locate(item: Any) -> tuple[Path, str | None]:
 def source_files(given: Sequence[str]) -> list[Path]:
     """Every path that these command-line inputs may stand for, so that no output replaces one."""
     spellings = [item[i + 1 :] for item in given for i in range(-1, len(item)) if i < 0 or item[i] == "="]
-    paths = [_locate(each)[0] for each in spellings]
-    return [*paths, *(member for path in paths if os.path.isdir(path) for member in path.iterdir())]
+    return [path for path, _ in map(_locate, filter(None, spellings)) if os.path.exists(path)]
 
 
 def with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Graph:
@@ -178,7 +177,7 @@ def with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Graph:
         name = input_name(graph, given)
         layer = next(each for each in settled.layers if each.operator == INPUT and each.name == name)
         tensor = layer.outputs[0]
-        if not fits(tuple(shape), tensor) or min(shape, default=1) < 1:
+        if not tensor.fits(shape) or min(shape, default=1) < 1:
             raise InputError(
                 f"Input {name!r} is {tensor.describe()} and can't take the shape {list(shape)}. "
                 "Only an axis shown as ? can change."

@@ -17,7 +17,7 @@ def tappable(graph: Graph) -> dict[Tensor, Layer]:
         for layer in graph.layers
         if layer.operator not in (OUTPUT, DEBUG) and layer not in folded
         for tensor in layer.outputs
-        if dialect(graph).can_tap(tensor)
+        if dialect(graph).can_tap(tensor) or (layer.backend == "reference" and tensor.is_numeric)
     }
 
 
@@ -28,13 +28,15 @@ def add_debug(graph: Graph, only: Collection[Layer] | None = None) -> bool:
     passed_on: dict[Tensor, Tensor] = {}
     layers = []
     for layer in graph.layers:
-        layer.inputs = [tensor and passed_on.get(tensor, tensor) for tensor in layer.inputs]
+        layer.rewire(passed_on)
         layers.append(layer)
         for slot, tensor in enumerate(layer.outputs):
             if tensor in wanted and (only is None or layer in only):
                 passed_on[tensor] = replace(tensor)
                 name = f"DebugLayerAfter{layer.name}" + (f"_{slot}" if slot else "")
-                layers.append(Layer(DEBUG, [tensor], [passed_on[tensor]], name=name, format=graph.format))
+                layers.append(
+                    Layer(DEBUG, [tensor], [passed_on[tensor]], name=name, format=graph.format, backend="reference")
+                )
     graph.layers = layers
     return bool(passed_on)
 

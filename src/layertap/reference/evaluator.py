@@ -1,17 +1,18 @@
 """Running layers in exact arithmetic: one alone, a region, or a whole graph."""
 
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from layertap.graph import DEBUG, Array, Graph, Layer, Tensor, numpy_type
+from layertap.graph import Array, Graph, Layer, Tensor, numpy_type
 from layertap.reference.allowance import FLOAT32, PRECISIONS, Precision
 from layertap.reference.kernel import Call, Exact, State, Unknown, Unsupported
 from layertap.reference.tables import table
 
+Step = Callable[[Layer, dict[Tensor, Array]], None]
 # Bad shapes and indices reach a kernel when an earlier layer went wrong, or when the model is invalid.
 _BAD_OPERANDS = (ValueError, IndexError, TypeError, ZeroDivisionError, OverflowError, MemoryError)
 
@@ -53,6 +54,12 @@ class Expected:
     def stored(self) -> Array:
         """The value rounded to the tensor's type."""
         return self._round(self.value)
+
+    def store(self, target: Array) -> Array:
+        """Round the value straight into `target`."""
+        with np.errstate(all="ignore"):
+            np.copyto(target, np.rint(self.value) if self.tensor.quantization else self.value, casting="unsafe")
+        return target
 
     def disturbed(self, noise: np.random.Generator) -> Array:
         """A stored value that a healthy kernel might give."""
@@ -117,26 +124,23 @@ class Evaluator:
     def advance(self, layers: Iterable[Layer], values: MutableMapping[Tensor, Array]) -> None:
         """Run `layers` in order, adding what they give to `values`."""
         for layer in layers:
-            if layer.operator == DEBUG:
-                values[layer.outputs[0]] = values[layer.operands[0]]
-                continue
             for each in self.expect(layer, values):
                 values[each.tensor] = each.stored if self.noise is None else each.disturbed(self.noise)
 
-    def run(self, graph: Graph, inputs: Sequence[Array]) -> list[Array]:
-        """A graph's outputs, all as stored values."""
+    def run(self, graph: Graph, inputs: Sequence[Array], step: Step | None = None) -> list[Array]:
+        """A graph's outputs, all as stored values. `step` computes each layer in place of `advance`."""
+        step = step or (lambda layer, values: self.advance([layer], values))
         values = dict(zip(graph.inputs, inputs, strict=True))
         last_use = {tensor: layer for layer in graph.layers for tensor in layer.operands}
         kept = set(graph.outputs)
-        for layer in graph.layers:
-            if layer.is_operation or layer.operator == DEBUG:
-                try:
-                    self.advance([layer], values)
-                except Unsupported as error:
-                    raise type(error)(f"{layer.name}: {error}") from error
-                for tensor in layer.operands:
-                    if last_use[tensor] is layer and tensor not in kept:
-                        values.pop(tensor, None)
+        for layer in graph.operations:
+            try:
+                step(layer, values)
+            except Unsupported as error:
+                raise type(error)(f"{layer.name}: {error}") from error
+            for tensor in layer.operands:
+                if last_use[tensor] is layer and tensor not in kept:
+                    values.pop(tensor, None)
         return [np.asarray(_read(tensor, values)) for tensor in graph.outputs]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from layertap.analysis.results import CheckResult, Finding, LayerResult, Region
-from layertap.report.text import count, number, plain, ranges, short, table
+from layertap.report.text import count, fed, number, plain, ranges, short, table
 
 _MOST_FINDINGS, _MOST_LINES = 20, 6
 _TITLES = {
@@ -42,10 +42,7 @@ def _heading(result: CheckResult) -> Iterator[str]:
     runtime = f" ({plain(result.runtime)})" if result.runtime else ""
     samples = f", {count(result.samples, 'sample')}" if result.samples else ""
     yield f"{plain(result.model)} on {result.backend}{runtime}{samples}"
-    for name, how in list(result.inputs.items())[:_MOST_LINES]:
-        yield f"  {short(name, 40)} <- {plain(how)}"
-    if len(result.inputs) > _MOST_LINES:
-        yield f"  ... and {len(result.inputs) - _MOST_LINES} more inputs"
+    yield from fed(result.inputs)
 
 
 def _amount(value: float | None, unit: str) -> str:
@@ -72,11 +69,12 @@ def _finding(finding: Finding, layers: list[LayerResult], result: CheckResult) -
     }
     rows["options"] = short(", ".join(f"{name}={value}" for name, value in last.options.items()), 200)
     region = next((r for r in result.regions if (r.subgraph, r.layers) == (finding.subgraph, finding.layers)), None)
+    measured = finding.kind != "overflow"
     if region:
         rows["error"] = f"{_amount(region.error, region.unit)} (rounding explains {number(region.could_hide)})"
-    elif last.worst:
+    elif last.worst and measured:
         rows["own error"] = f"{_amount(last.own_error, last.unit)} (allowance {number(last.allowance)})"
-    if last.worst and finding.kind != "fusion":
+    if last.worst and measured and finding.kind != "fusion":
         seen, exact = (
             each if isinstance(each, str) else f"{each:.7g}" for each in (last.worst.observed, last.worst.exact)
         )

@@ -5,15 +5,11 @@ import json
 import math
 from typing import Any
 
-from layertap.analysis.results import CheckResult
-
-CHECK_FORMAT = "layertap.check/1"
-
 
 def _strict(value: Any) -> Any:
     """JSON has no NaN or infinity: they become null."""
     if dataclasses.is_dataclass(value):
-        value = vars(value)
+        value = {key: each for key, each in vars(value).items() if not key.startswith("_")}
     if isinstance(value, dict):
         return {key: _strict(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -23,6 +19,7 @@ def _strict(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def check_json(result: CheckResult) -> str:
-    document = {"format": CHECK_FORMAT, "verdict": result.verdict, **_strict(result)}
+def as_json(command: str, result: Any) -> str:
+    verdict = {"verdict": result.verdict} if hasattr(result, "verdict") else {}
+    document = {"format": f"layertap.{command}/1", **verdict, **_strict(result)}
     return json.dumps(document, indent=1, allow_nan=False) + "\n"

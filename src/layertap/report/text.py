@@ -1,6 +1,6 @@
 """Text that is safe and short enough for a terminal."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import click
 
@@ -37,6 +37,12 @@ def ranges(indices: Iterable[int], most: int = 12) -> str:
             runs.append([index, index])
     parts = [str(first) if first == last else f"{first}-{last}" for first, last in runs]
     return ", ".join(parts[:most]) + (", ..." if len(parts) > most else "")
+
+
+def fed(inputs: Mapping[str, str], most: int = 6) -> list[str]:
+    """How each input was fed."""
+    lines = [f"  {short(name, 40)} <- {plain(how)}" for name, how in list(inputs.items())[:most]]
+    return lines + [f"  ... and {len(inputs) - most} more inputs"] * (len(inputs) > most)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[int] = ()) -> list[str]:

@@ -14,8 +14,12 @@ class BaseModel:
     """A model loaded on a runtime. Inputs and outputs go by position.
 
     `model` is a path or the file's bytes. `facts` says what the caller knows: the backend's name under "backend", and
-    "inputs" and "outputs", each a list of {"name", "dtype", "shape"}.
+    "inputs" and "outputs", each a list of {"name", "dtype", "shape"}. For an adapter that needs a file, "scratch" is a
+    folder that lasts while the model is being loaded.
     """
+
+    #: Whether the runtime reads and writes arrays where they lie. If so, the model has `run_into(inputs, targets)`.
+    in_place = False
 
     def __init__(self, model: str | bytes, options: dict[str, str], facts: dict[str, Any]) -> None:
         self.model, self.options, self.facts = model, dict(options), facts
@@ -29,6 +33,12 @@ class BaseModel:
 
     def delegated(self) -> list[int] | None:
         """The operators that a delegate took, or None if there is no delegate."""
+        return None
+
+    def time_layers(self) -> None:
+        """Time each operator from now on, if the runtime can."""
+
+    def layer_seconds(self) -> list[float] | None:
         return None
 
     def whole_number(self, option: str, default: int) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from typing import Any, Sequence
 
 from .adapter import BadOption, BaseModel, find
@@ -37,14 +38,19 @@ class Service:
         handle = request["handle"]
         if action == "load":
             self.models[handle] = module.Model(request["path"] or arrays[0], request["options"], request["facts"])
-            return {"delegated": self.models[handle].delegated()}, []
+            return {"delegated": self.models[handle].delegated(), "in_place": self.models[handle].in_place}, []
         if action == "run":
-            outputs = self.models[handle].run(arrays)
+            model: Any = self.models[handle]
+            began = time.perf_counter()
+            outputs = model.run_into(arrays, request["targets"]) if "targets" in request else model.run(arrays)
+            seconds = time.perf_counter() - began
             if any(each.dtype.kind in "OSU" for each in outputs):
                 raise TypeError("layertap can't carry an output that is not numeric")
-            return {}, outputs
+            return {"seconds": seconds, "layer_seconds": model.layer_seconds()}, outputs
         if action == "reset":
             self.models[handle].reset()
+        elif action == "time_layers":
+            self.models[handle].time_layers()
         else:
             self.models.pop(handle, None)
         return {}, []

@@ -17,6 +17,12 @@ class Origin:
     #: Each subgraph's tensors in the file's order, used or not.
     tensors: list[list[Tensor]] = field(default_factory=list)
     outlines: list[list[Any]] = field(default_factory=list)
+    #: False for a model that was read out of an archive.
+    on_disk: bool = True
+
+    @property
+    def identifier(self) -> bytes:
+        return bytes(self.content[4:8])
 
     def unchanged(self, graph: Graph) -> bool:
         """Whether `graph` and its bodies still say what the file says."""

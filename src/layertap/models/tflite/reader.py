@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from layertap.dialects.circle_schema import CIRCLE_OPERATORS
 from layertap.dialects.tflite_schema import CUSTOM, OPERATORS, TYPES, new_table, read_table
 from layertap.errors import InputError
 from layertap.graph import Array, Graph, Layer, Quantization, Tensor, input_layer, output_layer
-from layertap.models.tflite import custom_options
+from layertap.models.tflite import circle, custom_options
 from layertap.models.tflite.buffers import Buffer
 from layertap.models.tflite.origin import Origin, TensorSource, outline, text
 
@@ -20,21 +21,26 @@ class _Damaged(Exception):
     pass
 
 
-def read(content: Any, path: Path, signature: str | None = None) -> Graph:
+def read(content: Any, path: Path, signature: str | None = None, on_disk: bool = True) -> Graph:
+    """Read a TFLite or Circle model. `path` names it in messages, and is where it lies if `on_disk`."""
     try:
         origin = _read_model(content, path)
+        origin.on_disk = on_disk
         return _entry(origin, signature)
     except _Damaged as error:
         cause = str(error)
     except (struct.error, ValueError, IndexError, TypeError, OverflowError, AttributeError):
         cause = f"its tables point outside its {len(content):,} bytes or contradict each other"
-    raise InputError(f"{path} is a truncated or damaged TFLite model: {cause}. Copy or export it again.")
+    kind = "Circle" if content[4:8] == circle.IDENTIFIER else "TFLite"
+    raise InputError(f"{path} is a truncated or damaged {kind} model: {cause}. Copy or export it again.")
 
 
 def _read_model(content: Any, path: Path) -> Origin:
     model = schema.ModelT.InitFromPackedBuf(content, 0)
     if not model.subgraphs:
         raise _Damaged("it has no subgraph")
+    if content[4:8] == circle.IDENTIFIER:
+        circle.mend(model, content, path)
     if model.externalBuffers:
         raise InputError(f"{path} keeps its weights in separate files. Export it with the weights inside.")
     for buffer in model.buffers or ():
@@ -154,7 +160,7 @@ def _read_layer(record: Any, index: int, graph: Graph, tensors: list[Tensor]) ->
     origin = graph.origin
     code = _pick(origin.model.operatorCodes or [], record.opcodeIndex, "operator code")
     number = max(code.builtinCode, code.deprecatedBuiltinCode)
-    operator = OPERATORS.get(number, f"BUILTIN_{number}")
+    operator = OPERATORS.get(number) or CIRCLE_OPERATORS.get(number, f"BUILTIN_{number}")
     if record.largeCustomOptionsOffset > 1:
         record.customOptions = _span(origin.content, record.largeCustomOptionsOffset, record.largeCustomOptionsSize)
     if operator == "CUSTOM":

@@ -8,28 +8,44 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from layertap.dialects.circle_schema import CIRCLE_CODES
 from layertap.dialects.tflite_schema import CUSTOM, OPERATOR_CODES, TYPE_CODES, attach_table, fill_table, new_table
 from layertap.dialects.tflite_schema import read_table as table_options
 from layertap.errors import InputError
 from layertap.graph import DEBUG, Array, Constant, Graph, Layer, Quantization, Tensor
-from layertap.models.tflite import buffers, custom_options, packing
+from layertap.models.tflite import buffers, circle, custom_options, packing
 from layertap.models.tflite.origin import Origin, TensorSource
 
 IDENTIFIER = b"TFL3"
 
 
-def write(graph: Graph) -> bytes:
+def write(graph: Graph, as_circle: bool = False) -> bytes:
     """The whole file that `graph` came from, with `graph` as it is now; or a new file, if it stands alone."""
-    content = packing.pack(to_schema(graph), IDENTIFIER)
+    content = _pack(to_schema(graph), as_circle)
     return packing.with_attachments(content, graph.origin.content) if graph.origin else content
 
 
-def runnable(graph: Graph) -> Path | bytes:
-    if graph.origin is None or graph.index != 0:
+def runnable(graph: Graph, for_one: bool) -> Path | bytes:
+    """`for_one`: for ONE's runtime, which reads Circle too, and wants every shape fixed."""
+    origin = graph.origin
+    if origin is None or graph.index != 0:
         graph = replace(graph, origin=None)
-    elif graph.origin.unchanged(graph):
-        return graph.origin.path
-    return packing.pack(to_schema(graph), IDENTIFIER)
+    elif not for_one and origin.identifier == IDENTIFIER and origin.on_disk and origin.unchanged(graph):
+        return origin.path
+    model = to_schema(graph)
+    for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors if for_one):
+        tensor.shapeSignature = None
+    was_circle = origin is not None and origin.identifier == circle.IDENTIFIER
+    return _pack(model, for_one and (was_circle or circle.own_operator(model) is not None))
+
+
+def _pack(model: Any, as_circle: bool) -> bytes:
+    if as_circle:
+        return packing.pack(circle.as_circle(model), circle.IDENTIFIER)
+    if operator := circle.own_operator(model):
+        raise InputError(f"TFLite has no {operator}; only Circle does.")
+    model.version = 3
+    return packing.pack(model, IDENTIFIER)
 
 
 def to_schema(graph: Graph) -> Any:
@@ -124,7 +140,7 @@ class _Writer:
     def _options(self, layer: Layer, record: Any) -> None:
         own = record.builtinOptions or record.builtinOptions2
         if own is None and (record.builtinOptionsType or record.builtinOptions2Type):
-            raise InputError(f"{layer.name} has options that this LiteRT's schema lacks. Upgrade ai-edge-litert.")
+            raise InputError(f"{layer.name} has options that the installed schema lacks, so it can't be written.")
         table = copy.copy(own) if own else new_table(layer.operator)
         options = dict(layer.options)
         for key, body in layer.subgraphs.items():
@@ -150,7 +166,7 @@ def _code(layer: Layer) -> Any:
     elif layer.operator.startswith("BUILTIN_"):
         number = int(layer.operator.removeprefix("BUILTIN_"))
     else:
-        number = OPERATOR_CODES[layer.operator]
+        number = (OPERATOR_CODES | CIRCLE_CODES)[layer.operator]
     return schema.OperatorCodeT(min(number, 127), custom, layer.version, number)
 
 

@@ -96,3 +96,21 @@ def cumulative_sum(x: Array, axis: int, exclusive: bool, reverse: bool) -> Exact
         return np.flip(sums, axis) if reverse else sums
 
     return linear(running, x.shape[axis], x)
+
+
+def normalize(
+    x: Array, axes: tuple[int, ...], epsilon: float, scale: Any, shift: Any = 0.0, centre: bool = True
+) -> Exact:
+    """(x - mean) / sqrt(variance + epsilon) * scale + shift. Without `centre`, the mean is taken as 0."""
+    mean = x.mean(axes, keepdims=True) if centre else np.zeros(())
+    variance = np.mean((x - mean) ** 2, axes, keepdims=True) + epsilon
+    scaled = (x - mean) / np.sqrt(variance) * scale
+
+    def roundoff() -> Array:
+        terms = x.size // max(1, variance.size)
+        # The variance may be taken as the mean square less the squared mean, which cancels.
+        spread = for_sum(terms, (np.mean(x * x, axes, keepdims=True) + mean**2) / variance)
+        offset = for_sum(terms, np.abs(x).mean(axes, keepdims=True)) * centre + for_sum(2, np.abs(x))
+        return np.abs(scaled) * spread + offset / np.sqrt(variance) * np.abs(scale) + for_sum(2, np.abs(shift))
+
+    return Exact(scaled + shift, roundoff)

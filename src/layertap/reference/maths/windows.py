@@ -2,45 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from layertap.dialects.window import Pads, Window
 from layertap.graph import Array
 
-Pads = Sequence[tuple[int, int]]
 _PATCH_ELEMENTS = 2**21
 
 
-@dataclass(frozen=True)
-class Window:
-    size: Sequence[int]
-    strides: Sequence[int]
-    dilations: Sequence[int]
-
-    @property
-    def extent(self) -> list[int]:
-        return [(size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilations, strict=True)]
-
-    def same(self, space: Sequence[int]) -> Pads:
-        """The padding that gives ceil(size / stride) outputs. An odd cell goes at the end."""
-        totals = (
-            max((-(-size // stride) - 1) * stride + extent - size, 0)
-            for size, stride, extent in zip(space, self.strides, self.extent, strict=True)
-        )
-        return [(total // 2, total - total // 2) for total in totals]
-
-    def slide(self, x: Array, pads: Pads, fill: float = 0) -> Array:
-        """A view of every position: [batch, *positions, channels, *window]."""
-        if any(map(any, pads)):
-            space = x.shape[1:-1]
-            grown = [size + before + after for size, (before, after) in zip(space, pads, strict=True)]
-            padded = np.full((x.shape[0], *grown, x.shape[-1]), fill, x.dtype)
-            padded[:, *(slice(before, before + size) for size, (before, _) in zip(space, pads, strict=True))] = x
-            x = padded
-        view = sliding_window_view(x, self.extent, tuple(range(1, x.ndim - 1)))
-        return view[:, *(np.s_[::step] for step in self.strides), :, *(np.s_[::step] for step in self.dilations)]
+def slide(x: Array, window: Window, pads: Pads, fill: float = 0) -> Array:
+    """A view of every position: [batch, *positions, channels, *window]."""
+    if any(map(any, pads)):
+        space = x.shape[1:-1]
+        grown = [size + before + after for size, (before, after) in zip(space, pads, strict=True)]
+        padded = np.full((x.shape[0], *grown, x.shape[-1]), fill, x.dtype)
+        padded[:, *(slice(before, before + size) for size, (before, _) in zip(space, pads, strict=True))] = x
+        x = padded
+    view = sliding_window_view(x, window.extent, tuple(range(1, x.ndim - 1)))
+    return view[:, *(np.s_[::step] for step in window.strides), :, *(np.s_[::step] for step in window.dilations)]
 
 
 def convolve(x: Array, weights: Array, window: Window, pads: Pads) -> Array:
@@ -51,10 +32,10 @@ def convolve(x: Array, weights: Array, window: Window, pads: Pads) -> Array:
     rank = x.ndim - 2
     if groups > 1 and weights.shape[-1] == 1:
         multiplier = weights.shape[0] // groups
-        view = window.slide(np.repeat(x, multiplier, -1) if multiplier > 1 else x, pads)
+        view = slide(np.repeat(x, multiplier, -1) if multiplier > 1 else x, window, pads)
         taps = "ijklm"[:rank]
         return np.einsum(f"...c{taps},{taps}c->...c", view, np.ascontiguousarray(np.moveaxis(weights[..., 0], 0, -1)))
-    view = np.moveaxis(window.slide(x, pads), rank + 1, -1)
+    view = np.moveaxis(slide(x, window, pads), rank + 1, -1)
     parts = zip(np.split(view, groups, -1), np.split(weights, groups), strict=True)
     results = [_contract(patches, part.reshape(len(part), -1).T, rank) for patches, part in parts]
     return results[0] if groups == 1 else np.concatenate(results, -1)
@@ -86,7 +67,7 @@ def convolve_transposed(x: Array, weights: Array, window: Window, before: Sequen
 
 
 def pool(x: Array, window: Window, pads: Pads, combine: np.ufunc, fill: float) -> Array:
-    view = window.slide(x, pads, fill)
+    view = slide(x, window, pads, fill)
     if math.prod(window.size) > math.prod(view.shape[1 : x.ndim - 1]):
         return combine.reduce(view, tuple(range(x.ndim, view.ndim)))
     taps = np.ndindex(*window.size)

@@ -6,12 +6,13 @@ from fractions import Fraction
 
 import numpy as np
 
+from layertap.dialects.window import Pads, Window
 from layertap.graph import Array
 from layertap.reference.allowance import BILINEAR_STEPS, DYNAMIC_RANGE, PRECISIONS, for_sum
 from layertap.reference.kernel import Call, Exact, ints
 from layertap.reference.maths import resize
 from layertap.reference.maths.functions import linear
-from layertap.reference.maths.windows import Pads, Window, average, convolve, convolve_transposed, pool
+from layertap.reference.maths.windows import average, convolve, convolve_transposed, pool
 from layertap.reference.tflite.conventions import table
 
 

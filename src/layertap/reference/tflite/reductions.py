@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from layertap.dialects.window import Window
 from layertap.graph import Array
 from layertap.reference.allowance import INT16_SOFTMAX_STEPS_PER_CLASS, STEPS, for_product, for_sum
 from layertap.reference.kernel import Call, Exact, ints, scalar
 from layertap.reference.maths import functions, selection
 from layertap.reference.maths.functions import linear
-from layertap.reference.maths.windows import Window, pool
+from layertap.reference.maths.windows import pool
 from layertap.reference.tflite.conventions import table
 
 _L2_EPSILON = 1e-6
@@ -90,6 +91,19 @@ def log_softmax(x: Array) -> Exact:
 def l2_normalization(x: Array) -> Exact:
     y = x / np.maximum(np.sqrt((x * x).sum(-1, keepdims=True)), _L2_EPSILON)
     return Exact(y, lambda: for_sum(x.shape[-1], np.abs(y)) + for_product(y))
+
+
+@table.kernel("INSTANCE_NORM")
+def instance_norm(x: Array, gamma: Array, beta: Array, *, epsilon: float) -> Exact:
+    """Circle's images are channels-last, but its sequences are channels-first."""
+    if x.ndim == 3:
+        return functions.normalize(x, (2,), epsilon, gamma.reshape(-1, 1), beta.reshape(-1, 1))
+    return functions.normalize(x, tuple(range(1, x.ndim - 1)), epsilon, gamma.reshape(-1), beta.reshape(-1))
+
+
+@table.kernel("RMS_NORM")
+def rms_norm(x: Array, gamma: Array, *, epsilon: float) -> Exact:
+    return functions.normalize(x, (-1,), epsilon, gamma, centre=False)
 
 
 @table.kernel("LOCAL_RESPONSE_NORMALIZATION")

@@ -1,0 +1,33 @@
+"""`layertap info`."""
+
+import click
+
+from layertap.backends.catalog import CATALOG
+from layertap.cli.options import json_option, signature_option, worker_options
+from layertap.cli.output import say, write_json
+from layertap.files import check_writable
+
+
+@click.command()
+@click.argument("model")
+@click.option("-b", "--backend", "backends", metavar="B1,B2", help="The backends to ask. Default: all.")
+@signature_option
+@worker_options
+@json_option
+def info(
+    model: str, backends: str | None, signature: str | None, python: str | None, timeout: float, json_path: str | None
+) -> None:
+    """Summarize a model, and ask each backend which of its operations it supports."""
+    from layertap import models
+    from layertap.analysis.info import info as summarize
+    from layertap.report.info_terminal import render
+    from layertap.runtime.runtime import Runtime
+
+    if json_path not in (None, "-"):
+        check_writable(json_path, keep=[model])
+    graph = models.load(model, signature)
+    with Runtime(python=python, timeout=timeout) as runtime:
+        result = summarize(graph, model, backends.split(",") if backends else list(CATALOG), runtime)
+    if json_path != "-":
+        say(render(result))
+    write_json(json_path, "info", result)

@@ -1,0 +1,30 @@
+"""The version 1 binary dump of ONE's nnpackage_run, as a 64-bit device writes it."""
+
+import struct
+from typing import BinaryIO
+
+from layertap.dumps.snapshot import Entry, Snapshot
+from layertap.errors import InputError
+
+_PLAIN = {"float32": 0, "int32": 1, "bool": 3, "uint8": 4, "int64": 5, "int8": 6, "int16": 7}
+_QUANTIZED_UINT8, _MOST_AXES = 2, 6
+
+
+def _type_code(entry: Entry) -> int:
+    tensor = entry.tensor
+    if tensor.dtype not in _PLAIN or entry.values.ndim > _MOST_AXES:
+        raise InputError(
+            f"ONE's binary dump can't hold {entry.name!r}, which is {tensor.describe()}. Dump a capture instead."
+        )
+    return _QUANTIZED_UINT8 if tensor.dtype == "uint8" and tensor.quantization else _PLAIN[tensor.dtype]
+
+
+def write(stream: BinaryIO, snapshot: Snapshot) -> None:
+    entries = snapshot.results()
+    stream.write(struct.pack("<2i", 1, len(entries)))
+    for entry in entries:
+        values = entry.values
+        # The tool kept every output in a float buffer, so a narrower type is followed by padding.
+        data = values.astype(values.dtype.newbyteorder("<")).tobytes().ljust(4 * values.size, b"\0")
+        stream.write(struct.pack(f"<{2 + values.ndim}iQ", _type_code(entry), values.ndim, *values.shape, len(data)))
+        stream.write(data)

@@ -1,0 +1,45 @@
+"""Every float32 tensor and constant becomes float16. Graph inputs and outputs stay float32."""
+
+from layertap.dialects import constant_layers, dialect
+from layertap.graph import Graph, Layer, Tensor
+from layertap.passes.conversions import conversion, fold_float_constants, retyped
+
+
+def to_fp16(graph: Graph) -> bool:
+    """A layer's float16 output keeps the tensor's name. Layers that need float32 get conversions around them."""
+    fold_float_constants(graph)
+    meaning, producers, folded = dialect(graph), graph.producers(), constant_layers(graph)
+    half: dict[Tensor, Tensor] = {}
+    full: dict[Tensor, Tensor] = {}
+    computed_in_half: set[Tensor] = set()
+    layers: list[Layer] = []
+
+    def narrow(tensor: Tensor) -> Tensor:
+        if tensor not in half:
+            half[tensor] = retyped(tensor, "float16")
+            if maker := producers.get(tensor):
+                slot = maker.outputs.index(tensor)
+                layers.append(conversion(graph, tensor, half[tensor], slot, maker))
+        return half[tensor]
+
+    def widen(tensor: Tensor, slot: int, reader: Layer) -> Tensor:
+        if tensor not in full:
+            full[tensor] = retyped(half[tensor], "float32")
+            layers.append(conversion(graph, half[tensor], full[tensor], slot, reader))
+        return full[tensor]
+
+    for layer in graph.layers:
+        if layer.is_operation and layer not in folded and meaning.takes_any_float(layer):
+            layer.inputs = [narrow(each) if each and each.dtype == "float32" else each for each in layer.inputs]
+            results = {each: retyped(each, "float16", each.name) for each in layer.outputs if each.dtype == "float32"}
+            layer.outputs = [results.get(each, each) for each in layer.outputs]
+            half |= results
+            computed_in_half.update(results)
+        else:
+            inputs = enumerate(layer.inputs)
+            layer.inputs = [
+                widen(each, slot, layer) if each and each in computed_in_half else each for slot, each in inputs
+            ]
+        layers.append(layer)
+    graph.layers = layers
+    return bool(half)

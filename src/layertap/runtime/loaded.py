@@ -1,0 +1,179 @@
+"""A network on its backends."""
+
+import contextlib
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from layertap.backends.base import Backend, Program
+from layertap.dumps.profile import Profile, Span
+from layertap.errors import InputError, RuntimeFailure
+from layertap.files import PathLike
+from layertap.graph import Array, Layer, Tensor
+from layertap.passes.add_debug import without_debug
+from layertap.runtime.binding import bind_inputs, bind_outputs
+from layertap.runtime.debug_output import Callback, DebugOutput
+from layertap.runtime.network import Network
+from layertap.runtime.partitions import Partition, split
+
+if TYPE_CHECKING:
+    from layertap.runtime.dump_folder import DumpFolder
+
+
+class LoadedNetwork:
+    def __init__(
+        self,
+        network: Network,
+        backend: Callable[[str], Backend],
+        lowest_id: int,
+        dump_dir: PathLike | None,
+        on_close: Callable[["LoadedNetwork"], object],
+    ) -> None:
+        self._options, self._on_close = network.options, on_close
+        self._graph, taps = without_debug(network.graph)
+        self._producers = self._graph.producers()
+        self._input_taps = [tensor for tensor in taps if not self._producers[tensor].is_operation]
+        self._folder: DumpFolder | None = None
+        if dump_dir is not None:
+            from layertap.runtime import dump_folder
+
+            self._folder = dump_folder.DumpFolder(dump_dir)
+            self._folder.before_loading(network.graph)
+        self._profile, self._spans = Profile(), dict[object, Span]()
+        self._programs = self._load(split(self._graph, taps), backend)
+        if self._folder:
+            self._folder.after_loading(lowest_id)
+        #: Names this network's files in the dump folder.
+        self.id = self._folder.id if self._folder else lowest_id
+        self._debug = DebugOutput(self._options.debug_to_file)
+        #: The folder that `debug_to_file` writes to, or None.
+        self.debug_dir = self._debug.folder
+        #: How long the runtimes took over the latest inference, without the time to pass tensors around.
+        self.seconds = 0.0
+
+    def _load(self, partitions: list[Partition], backend: Callable[[str], Backend]) -> list[tuple[Partition, Program]]:
+        options = self._options
+        programs: list[tuple[Partition, Program]] = []
+        first_of: dict[str, Program] = {}
+        with contextlib.ExitStack() as undo:
+            for partition in partitions:
+                name = partition.backend
+                program = undo.enter_context(backend(name).load(partition.graph, options.model_options.get(name, {})))
+                program.share_state(first_of.setdefault(name, program))
+                if options.profiling_enabled:
+                    program.time_layers()
+                for wanted, option, tensors, own in (
+                    (options.import_enabled, "import_enabled", partition.graph.inputs, self._graph.inputs),
+                    (options.export_enabled, "export_enabled", partition.graph.outputs, self._graph.outputs),
+                ):
+                    if wanted and program.copies and not set(tensors).isdisjoint(own):
+                        raise InputError(
+                            f"{name} can't use the caller's arrays in place: {program.copies}. Turn {option} off."
+                        )
+                programs.append((partition, program))
+            undo.pop_all()
+        return programs
+
+    @property
+    def profile(self) -> Profile | None:
+        """The timings of every inference so far, with `profiling_enabled`."""
+        return self._profile if self._options.profiling_enabled else None
+
+    @property
+    def delegated(self) -> list[Layer] | None:
+        """The layers that a delegate took, or None if there is no delegate."""
+        lists = [program.delegated for _, program in self._programs if program.delegated is not None]
+        return [layer for each in lists for layer in each] if lists else None
+
+    def on_debug(self, callback: Callback | None, *, also_print: bool = False) -> None:
+        """Have `callback(guid, slot, array)` called for each tap, instead of printing its record."""
+        self._debug.callback, self._debug.prints = callback, also_print or callback is None
+
+    def run(self, inputs: Mapping[str, Any], outputs: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """One inference. Results go into the arrays in `outputs`, where there are any."""
+        return self._infer(inputs, outputs or {}, recorded=True)
+
+    def warm_up(self, inputs: Mapping[str, Any]) -> None:
+        """An inference that leaves no record, dump or timing."""
+        self._infer(inputs, {}, recorded=False)
+
+    def _infer(self, inputs: Mapping[str, Any], outputs: Mapping[str, Array], recorded: bool) -> dict[str, Array]:
+        if not self._programs and self._graph.operations:
+            raise InputError(
+                "This network has been closed. Load it again, and run it inside the runtime's `with` block."
+            )
+        began = time.perf_counter()
+        values = bind_inputs(self._graph, inputs, self._options)
+        bound_inputs = time.perf_counter()
+        targets, named = bind_outputs(self._graph, outputs, self._options), self._graph.named_outputs()
+        exported = {named[name]: array for name, array in targets.items() if self._options.export_enabled}
+        bound_outputs = time.perf_counter()
+        if recorded and self._folder:
+            self._folder.request(list(values.values()))
+        self._emit(self._input_taps if recorded else [], values)
+        self.seconds, starts = 0.0, []
+        for partition, program in self._programs:
+            starts.append(time.perf_counter())
+            graph = partition.graph
+            results = program.run(
+                [values[each] for each in graph.inputs], [exported.get(each) for each in graph.outputs]
+            )
+            values.update(zip(graph.outputs, results, strict=True))
+            self.seconds += program.seconds
+            self._emit(partition.taps if recorded else [], values)
+        found = {name: values[tensor] if tensor.constant is None else tensor.data for name, tensor in named.items()}
+        results_by_name: dict[str, Any] = found | {name: _filled(outputs[name], found[name], name) for name in targets}
+        if recorded and (self._folder or self._options.profiling_enabled):
+            self._time(began, bound_inputs, bound_outputs, starts)
+        if recorded and self._folder:
+            self._folder.result(list(results_by_name.values()), self._profile)
+        return results_by_name
+
+    def _emit(self, taps: list[Tensor], values: Mapping[Tensor, Array]) -> None:
+        for tensor in taps:
+            layer = self._producers[tensor]
+            self._debug.emit(layer, layer.outputs.index(tensor), values[tensor])
+
+    def _time(self, began: float, bound_inputs: float, bound_outputs: float, starts: list[float]) -> None:
+        profile, now = self._profile, time.perf_counter()
+        profile.inference.add(began, now - began)
+        profile.inputs.add(began, bound_inputs - began)
+        profile.outputs.add(bound_inputs, bound_outputs - bound_inputs)
+        profile.execute.add(bound_outputs, now - bound_outputs)
+        for number, (start, (partition, program)) in enumerate(zip(starts, self._programs, strict=True)):
+            operations = partition.graph.operations
+            if program.layer_seconds is None:
+                name = operations[0].name + (f" to {operations[-1].name}" if len(operations) > 1 else "")
+                timed = [(Span(name, "partition", partition.backend), program.seconds)]
+            else:
+                pairs = zip(operations, program.layer_seconds, strict=True)
+                timed = [
+                    (Span(each.name, "layer", partition.backend, each.operator, each.guid), s) for each, s in pairs
+                ]
+            for position, (span, seconds) in enumerate(timed):
+                self._spans.setdefault((number, position), span).add(start, seconds)
+                start += seconds
+        profile.spans = list(self._spans.values())
+
+    def reset(self) -> None:
+        """Forget all state: variables and recurrent layers start afresh."""
+        for _, program in self._programs:
+            program.reset()
+
+    def close(self) -> None:
+        if self._folder and self._programs and self._profile.inference.seconds:
+            self._folder.profile(self._profile)
+        while self._programs:
+            with contextlib.suppress(RuntimeFailure):
+                self._programs.pop()[1].close()
+        self._on_close(self)
+
+
+def _filled(target: Array, result: Any, name: str) -> Array:
+    if target.size != result.size:
+        raise InputError(
+            f"Output {name!r} came out with shape {list(result.shape)}, but its array has {list(target.shape)}."
+        )
+    if result.ctypes.data != target.ctypes.data:
+        target[...] = result.reshape(target.shape)
+    return target
