@@ -47,6 +47,7 @@ def test_a_model_written_back_has_the_same_content_and_outputs(shared, backend, 
     copy = tmp_path / "copy.tflite"
     lt.save(lt.load(path), copy)
     assert content(parsed(copy)) == content(parsed(path))
+    assert content(lt.load(path).origin.model) == content(parsed(path))
     assert attachments(copy) == attachments(path)
     assert_same(*(run(lt.load(each), backend("xnnpack"), dict(np.load(feeds))) for each in (path, copy)))
 

@@ -1,3 +1,3 @@
-from layertap.cli import main
+from layertap.cli import script
 
-main(prog_name="layertap")
+script()

@@ -48,14 +48,14 @@ class Replay:
     states: Mapping[Layer, State]
     precision: Precision
 
-    def run(self, noise: np.random.Generator | None = None, count: int | None = None) -> Mapping[Tensor, Array]:
+    def run(self, noise: "np.random.Generator | None" = None, count: int | None = None) -> Mapping[Tensor, Array]:
         """Run the layers, or the first `count` of them."""
         values: Any = ChainMap({}, self.values)  # type: ignore[arg-type]
         for layer in self.layers[:count]:
             self.evaluator(layer, noise).advance([layer], values)
         return values
 
-    def evaluator(self, layer: Layer, noise: np.random.Generator | None = None) -> Evaluator:
+    def evaluator(self, layer: Layer, noise: "np.random.Generator | None" = None) -> Evaluator:
         return Evaluator(dict(self.states.get(layer, {})), self.precision, noise)
 
 

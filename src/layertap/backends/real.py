@@ -71,6 +71,7 @@ class RealBackend(Backend):
             "backend": self.name,
             "inputs": list(map(_describe, graph.inputs)),
             "outputs": list(map(_describe, graph.outputs)),
+            "isolated": self._isolate,
             "operations": len(operations),
             "activation_bytes": sum(8 * math.prod(tensor.shape) for tensor in graph.producers()),
         }

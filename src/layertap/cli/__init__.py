@@ -47,3 +47,13 @@ def main() -> None:
 
     Exit status: 0 nothing wrong, 1 a finding, 2 bad usage or a bad file, 3 no finding but no full judgement.
     """
+
+
+def script() -> None:
+    """The entry point. All is written and closed when `main` ends, and unloading NumPy is a tenth of a short run."""
+    try:
+        main(prog_name="layertap")
+    except SystemExit as end:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(end.code if isinstance(end.code, int) else BAD_USAGE)

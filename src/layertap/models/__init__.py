@@ -7,7 +7,7 @@ from typing import Any
 from layertap.errors import InputError
 from layertap.files import PathLike, atomic_write
 from layertap.graph import Graph
-from layertap.models import package, tflite
+from layertap.models import tflite
 
 _FOREIGN = {
     b"\x1f\x8b": "a gzip archive",
@@ -26,6 +26,7 @@ def load(path: PathLike, signature: str | None = None) -> Graph:
     path = Path(path)
     content = None if path.is_dir() else _mapped(path)
     if content is None or content[:4] == b"PK\x03\x04":
+        from layertap.models import package
 
         def member(name: Path, held: bytes | None) -> Graph:
             return _read(_mapped(name) if held is None else held, name, signature, on_disk=held is None)

@@ -5,13 +5,15 @@ from dataclasses import replace
 
 from layertap.dialects import constant_layers, dialect
 from layertap.graph import DEBUG, OUTPUT, Graph, Layer, Tensor
-from layertap.reference import knows
 
 
 def tappable(graph: Graph) -> dict[Tensor, Layer]:
     """The tensors that a runtime can be trusted to hand over, with their layers."""
     # A runtime folds layers of constants, and may then return garbage for them. The reference computes those instead.
-    folded = {layer for layer in constant_layers(graph) if knows(layer)}
+    if folded := constant_layers(graph):
+        from layertap.reference import knows
+
+        folded = set(filter(knows, folded))
     return {
         tensor: layer
         for layer in graph.layers

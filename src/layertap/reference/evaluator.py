@@ -61,7 +61,7 @@ class Expected:
             np.copyto(target, np.rint(self.value) if self.tensor.quantization else self.value, casting="unsafe")
         return target
 
-    def disturbed(self, noise: np.random.Generator) -> Array:
+    def disturbed(self, noise: "np.random.Generator") -> Array:
         """A stored value that a healthy kernel might give."""
         if not self.tensor.quantization and not (self.tensor.is_float and self.is_rounded):
             return self.stored
@@ -93,7 +93,7 @@ class Evaluator:
     state: State = field(default_factory=dict)
     #: What float32 layers are computed in.
     precision: Precision = FLOAT32
-    noise: np.random.Generator | None = None
+    noise: "np.random.Generator | None" = None
 
     def expect(
         self, layer: Layer, values: Mapping[Tensor, Array], observed: Mapping[Tensor, Array] | None = None

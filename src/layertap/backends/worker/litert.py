@@ -63,7 +63,16 @@ class Model(BaseModel):
         for index, values in zip(self.inputs, inputs):
             self.interpreter.set_tensor(index, values)
         self.interpreter.invoke()
+        if self.facts["isolated"]:
+            # The worker has sent these views on before it touches the interpreter again.
+            return [self._view(index) for index in self.outputs]
         return [self.interpreter.get_tensor(index) for index in self.outputs]
+
+    def _view(self, index: int) -> Any:
+        try:
+            return self.interpreter.tensor(index)()
+        except ValueError:  # An empty tensor has no memory to view.
+            return self.interpreter.get_tensor(index)
 
     def delegated(self) -> list[int] | None:
         if self.library is None and self.facts["backend"] != "xnnpack":

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from layertap.graph import Graph, Tensor
+from layertap.graph import OUTPUT, Graph, Tensor
 
 
 @dataclass(eq=False)
@@ -24,11 +24,16 @@ class Origin:
     def identifier(self) -> bytes:
         return bytes(self.content[4:8])
 
-    def unchanged(self, graph: Graph) -> bool:
-        """Whether `graph` and its bodies still say what the file says."""
-        return all(
-            each.origin is self and outline(each) == self.outlines[each.index] for each in (graph, *graph.bodies())
+    def added_outputs(self, graph: Graph) -> list[Tensor] | None:
+        """The outputs that `graph` has beyond the file's. None if it or a body differs in any other way."""
+        own = self.outlines[graph.index]
+        added = graph.layers[len(own) :]
+        bodies_agree = all(
+            each.origin is self and outline(each) == self.outlines[each.index] for each in graph.bodies()
         )
+        if bodies_agree and outline(graph)[: len(own)] == own and all(layer.operator == OUTPUT for layer in added):
+            return [layer.operands[0] for layer in added]
+        return None
 
 
 def outline(graph: Graph) -> list[Any]:

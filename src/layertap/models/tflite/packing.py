@@ -2,6 +2,7 @@
 
 import copy
 import io
+import struct
 import zipfile
 from typing import Any
 
@@ -12,6 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from layertap.graph import Array
 
 _ALIGNMENT = 16
+_OUTPUTS_SLOT = 4 + 2 * 2
 # A flatbuffer ends at 2 GiB; the rest is room for its tables.
 _MOST_INSIDE = 2**31 - 2**27
 
@@ -67,6 +69,20 @@ def _finish(model: Any, identifier: bytes, room: int) -> Any:
     builder = flatbuffers.Builder(room)
     builder.Finish(model.Pack(builder), identifier)
     return memoryview(builder.Bytes)[builder.Head() :]
+
+
+def with_outputs(content: Any, outputs: list[int]) -> bytes | None:
+    """The same bytes, but for the first subgraph's list of outputs. None if the file is too large for that.
+
+    A flatbuffer's offsets point forwards, so a new list can go at the end of the file.
+    """
+    table = schema.Model.GetRootAs(content, 0).Subgraphs(0)._tab
+    field, gap = table.Offset(_OUTPUTS_SLOT), -len(content) % 4
+    if not field or len(content) > _MOST_INSIDE:
+        return None
+    at, whole = table.Pos + field, memoryview(content)
+    listed = struct.pack(f"<{gap}xI{len(outputs)}i", len(outputs), *outputs)
+    return b"".join([whole[:at], struct.pack("<I", len(content) + gap - at), whole[at + 4 :], listed])
 
 
 def with_attachments(content: bytes, original: Any) -> bytes:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
 from layertap.dialects.circle_schema import CIRCLE_OPERATORS
 from layertap.dialects.tflite_schema import CUSTOM, OPERATORS, TYPES, new_table, read_table
@@ -15,6 +14,7 @@ from layertap.graph import Array, Graph, Layer, Quantization, Tensor, input_laye
 from layertap.models.tflite import circle, custom_options
 from layertap.models.tflite.buffers import Buffer
 from layertap.models.tflite.origin import Origin, TensorSource, outline, text
+from layertap.models.tflite.unpacking import unpack
 
 
 class _Damaged(Exception):
@@ -36,7 +36,7 @@ def read(content: Any, path: Path, signature: str | None = None, on_disk: bool =
 
 
 def _read_model(content: Any, path: Path) -> Origin:
-    model = schema.ModelT.InitFromPackedBuf(content, 0)
+    model = unpack(content)
     if not model.subgraphs:
         raise _Damaged("it has no subgraph")
     if content[4:8] == circle.IDENTIFIER:

@@ -30,8 +30,12 @@ def runnable(graph: Graph, for_one: bool) -> Path | bytes:
     origin = graph.origin
     if origin is None or graph.index != 0:
         graph = replace(graph, origin=None)
-    elif not for_one and origin.identifier == IDENTIFIER and origin.on_disk and origin.unchanged(graph):
-        return origin.path
+    elif not for_one and origin.identifier == IDENTIFIER and (added := origin.added_outputs(graph)) is not None:
+        if origin.on_disk and not added:
+            return origin.path
+        slots = {tensor: slot for slot, tensor in enumerate(origin.tensors[0])}
+        if patched := packing.with_outputs(origin.content, [slots[tensor] for tensor in graph.outputs]):
+            return patched
     model = to_schema(graph)
     for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors if for_one):
         tensor.shapeSignature = None
