@@ -5,6 +5,7 @@ Usage: python benchmarks/compare.py [--shared FOLDER] [--rounds N] [JOB ...]
 
 import argparse
 import contextlib
+import os
 import statistics
 import subprocess
 import sys
@@ -39,7 +40,11 @@ def jobs(shared: Path, scratch: Path) -> list[Job]:
 
     dump = [*LAYERTAP, "run", model, "-i", sample, "--all-layers", "--dump", scratch / "ours.npz"]
     armnn = ["/usr/bin/python3", Path(__file__).with_name("armnn_debug.py"), model, pixel_file]
+    onnx_model = shared / "pairs/mnv2_float.onnx"
+    np.save(planar := scratch / "nchw.npy", np.load(sample).transpose(0, 3, 1, 2))
+    polygraphy = ["sh", shared / "baselines/pg_compare.sh", onnx_model, onnx_model, planar, 1]
     return [
+        Job("onnx", [*LAYERTAP, "check", onnx_model, "-i", planar], polygraphy, 1 / 3),
         Job("dump", dump, [*baseline("hand_dump.py"), model, sample, 1, scratch / "peer.npz"], 1.5),
         Job("records", [*LAYERTAP, "run", model, "-i", pixel_file, "--debug"], armnn, 1.0),
         Job(
@@ -52,7 +57,11 @@ def jobs(shared: Path, scratch: Path) -> list[Job]:
 
 
 def start(command: list[object]) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    # The shell baselines look for polygraphy on the path.
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    return subprocess.Popen(
+        list(map(str, command)), env=os.environ | path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
 
 
 def seconds(command: list[object]) -> float:

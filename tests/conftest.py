@@ -15,6 +15,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 # Tests run side by side, one to a core.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile(
     "quick", max_examples=20, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -56,6 +57,14 @@ def backend():
     yield get
     for each in started:
         each.close()
+
+
+@pytest.fixture(scope="session")
+def old_onnxruntime():
+    python = Path(__file__).resolve().parents[1] / ".venv-ort-1.18/bin/python"
+    if not python.exists():
+        pytest.skip("needs onnxruntime 1.18.1 in .venv-ort-1.18; see .ci/run")
+    return str(python)
 
 
 @pytest.fixture

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from layertap.cli import main
 from layertap.reference import operators
 
@@ -15,9 +17,10 @@ def page(name):
     return (ROOT / "docs" / name).read_text()
 
 
-def test_the_operator_list_is_the_references():
-    listed = page("operators.md").split("## TFLite\n\n")[1].split("\n\n")[1]
-    assert re.split(r",\s", listed.strip()) == operators("tflite")
+@pytest.mark.parametrize("heading", ["TFLite", "ONNX"])
+def test_the_operator_list_is_the_references(heading):
+    listed = page("operators.md").split(f"## {heading}\n\n")[1].split("\n\n")[1]
+    assert re.split(r",\s", listed.strip()) == operators(heading.lower())
 
 
 def test_every_known_fault_is_listed():

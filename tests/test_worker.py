@@ -71,6 +71,11 @@ def processes_in(folder):
     return found
 
 
+def _interruptible():
+    """A shell starts background jobs with Ctrl-C ignored, and children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def wait_until(condition):
     for _ in range(600):
         if condition():
@@ -104,7 +109,9 @@ def test_a_hung_runtime_is_stopped(cli, endless, tmp_path):
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
 def test_the_worker_ends_with_its_parent(endless, tmp_path, sent):
-    with subprocess.Popen([sys.executable, "-m", "layertap", *endless], cwd=tmp_path, stderr=subprocess.PIPE) as parent:
+    with subprocess.Popen(
+        [sys.executable, "-m", "layertap", *endless], cwd=tmp_path, stderr=subprocess.PIPE, preexec_fn=_interruptible
+    ) as parent:
         assert wait_until(lambda: len(processes_in(tmp_path)) == 2)
         time.sleep(1.5)
         os.kill(parent.pid, sent)

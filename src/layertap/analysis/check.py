@@ -1,7 +1,9 @@
 """`check`: which layers does this backend compute wrongly?"""
 
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from layertap import models
@@ -10,38 +12,46 @@ from layertap.analysis.measure import Tolerance
 from layertap.analysis.probe import Subject
 from layertap.analysis.results import CheckResult
 from layertap.backends.base import Backend
-from layertap.backends.catalog import DEFAULT_TIMEOUT, entry
+from layertap.backends.catalog import DEFAULT_TIMEOUT, entry, require_reader
 from layertap.dialects import is_stateful
 from layertap.errors import InputError
 from layertap.files import PathLike
+from layertap.formats import DEFAULT_BACKENDS, default_backend
 from layertap.graph import Graph
 from layertap.inputs import InputOptions, gather, with_shapes
 from layertap.runtime.options import OptimizerOptions
 from layertap.runtime.runtime import Runtime
 
 
+@dataclass(frozen=True, kw_only=True)
+class CheckOptions:
+    """The keywords of `check`. Each is the command line's option of that name."""
+
+    samples: int | None = None
+    seed: int = 0
+    stateful: bool = False
+    signature: str | None = None
+    shapes: Mapping[str, Sequence[int]] | None = None
+    layout: str | None = None
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    bgr: bool = False
+    fp16: bool = False
+    bf16: bool = False
+    atol: float | None = None
+    rtol: float | None = None
+    steps: float | None = None
+    backend_options: Mapping[str, Any] | None = None
+    python: str | None = None
+    timeout: float = DEFAULT_TIMEOUT
+
+    def reading(self, one_by_one: bool) -> InputOptions:
+        split = one_by_one or self.samples is not None or self.stateful
+        return InputOptions(self.samples, self.seed, self.layout, self.mean, self.std, self.bgr, split)
+
+
 def check(
-    model: PathLike | Graph,
-    backend: str | Backend | None = None,
-    inputs: Any = None,
-    *,
-    samples: int | None = None,
-    seed: int = 0,
-    stateful: bool = False,
-    signature: str | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    layout: str | None = None,
-    mean: float | Sequence[float] | None = None,
-    std: float | Sequence[float] | None = None,
-    bgr: bool = False,
-    fp16: bool = False,
-    bf16: bool = False,
-    atol: float | None = None,
-    rtol: float | None = None,
-    steps: float | None = None,
-    backend_options: Mapping[str, Any] | None = None,
-    python: str | None = None,
-    timeout: float = DEFAULT_TIMEOUT,
+    model: PathLike | Graph, backend: str | Backend | None = None, inputs: Any = None, **options: Any
 ) -> CheckResult:
     """Run `model` on `backend` with every layer tapped, and judge each layer alone against exact arithmetic.
 
@@ -49,35 +59,43 @@ def check(
     the inputs are random. The keywords are the command line's options. Bad usage raises `InputError`; a runtime that
     refuses, crashes or hangs gives a result whose `failure` says so.
     """
-    name = backend.name if isinstance(backend, Backend) else entry(backend or "xnnpack").name
+    with inspected(model, backend, inputs, CheckOptions(**options)) as inspection:
+        return inspection.result
+
+
+@contextlib.contextmanager
+def inspected(
+    model: PathLike | Graph, backend: str | Backend | None, inputs: Any, options: CheckOptions
+) -> Iterator[Inspection]:
+    """A finished check, whose runtime is still there for more questions."""
+    default = DEFAULT_BACKENDS[model.format] if isinstance(model, Graph) else default_backend(model)
+    name = backend.name if isinstance(backend, Backend) else entry(backend or default).name
     if name == "reference":
         raise InputError(
             "The reference is the judge, so checking it can't fail. Choose a real backend, such as xnnpack."
         )
-    tolerance = Tolerance(atol, rtol, steps)
-    with Runtime(python=python, timeout=timeout) as runtime:
+    tolerance = Tolerance(options.atol, options.rtol, options.steps)
+    with Runtime(python=options.python, timeout=options.timeout) as runtime:
         if isinstance(backend, Backend):
             runtime.adopt(backend)
         suspect = runtime.backend(name)
-        graph = model if isinstance(model, Graph) else models.load(model, signature)
-        one_by_one = samples is not None or stateful or not entry(name).resizes
-        reading = InputOptions(samples, seed, layout, mean, std, bgr, one_by_one)
-        data = gather(with_shapes(graph, shapes or {}), inputs, reading)
+        graph = model if isinstance(model, Graph) else models.load(model, options.signature)
+        require_reader([name], graph.format)
+        data = gather(with_shapes(graph, options.shapes or {}), inputs, options.reading(not entry(name).resizes))
         result = CheckResult(graph.name if isinstance(model, Graph) else os.fspath(model), name, inputs=data.describe())
         numbers = {each: each.index if each.origin else i for i, each in enumerate((graph, *graph.bodies()))}
-        subject = Subject(
-            runtime,
-            name,
-            OptimizerOptions(
-                reduce_fp32_to_fp16=fp16, reduce_fp32_to_bf16=bf16, model_options={name: backend_options or {}}
-            ),
+        settings = OptimizerOptions(
+            reduce_fp32_to_fp16=options.fp16,
+            reduce_fp32_to_bf16=options.bf16,
+            model_options={name: options.backend_options or {}},
         )
-        Inspection(subject, tolerance, result, numbers, stateful).run(graph, data)
+        inspection = Inspection(Subject(runtime, name, settings), tolerance, result, numbers, options.stateful)
+        inspection.run(graph, data)
         if result.failure is None or result.failure.kind == "refused":
             result.runtime = suspect.version()
-    result.layers.sort(key=lambda layer: (layer.subgraph != graph.index, layer.subgraph))
-    result.notes += _notes(graph, result, stateful)
-    return result
+        result.layers.sort(key=lambda layer: (layer.subgraph != graph.index, layer.subgraph, layer.index))
+        result.notes += _notes(graph, result, options.stateful)
+        yield inspection
 
 
 def _notes(graph: Graph, result: CheckResult, stateful: bool) -> list[str]:

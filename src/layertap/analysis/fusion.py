@@ -1,6 +1,6 @@
 """Faults that vanish when every layer is tapped: finding them with few taps, and narrowing them down."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -12,6 +12,7 @@ from layertap.analysis.probe import Probe, Subject
 from layertap.analysis.record import finding
 from layertap.analysis.regions import Judgement
 from layertap.analysis.results import Finding
+from layertap.analysis.shrinking import chunks
 from layertap.dialects import constant_layers, is_stateful
 from layertap.graph import Array, Graph, Layer
 
@@ -49,7 +50,8 @@ class Outcome:
     verdict: Literal["rounding", "differs"] = "differs"
     findings: list[Finding] = field(default_factory=list)
     regions: list[Judgement] = field(default_factory=list)
-    #: The last layer of each finding, with the measure that blames it.
+    sample: int = 0
+    #: The layers of each finding, with the measure that blames them.
     blamed: list[Judgement] = field(default_factory=list)
 
 
@@ -150,7 +152,7 @@ class Search:
     def _narrow(self, region: Judgement, taps: set[Layer]) -> Judgement:
         """Add every tap that leaves the fault showing. What remains hides the fault wherever it is tapped."""
         while True:
-            for more in _chunks(region.layers[:-1]):
+            for more in chunks(region.layers[:-1]):
                 found = self._regions(self._observe(taps | more), region.layers)
                 smaller = [each for each in found if each.measure.wrong and len(each.layers) < len(region.layers)]
                 if smaller:
@@ -158,15 +160,6 @@ class Search:
                     break
             else:
                 return region
-
-
-def _chunks(layers: Sequence[Layer]) -> Iterator[set[Layer]]:
-    """Halves, quarters and so on, down to single layers."""
-    size = len(layers)
-    while size:
-        size = (size + 1) // 2
-        yield from (set(layers[start : start + size]) for start in reversed(range(0, len(layers), size)))
-        size = 0 if size == 1 else size
 
 
 def _settled(region: Judgement) -> Judgement:

@@ -2,25 +2,38 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from layertap.analysis import fusion
 from layertap.analysis.drift import Drift
 from layertap.analysis.fusion import Sample
-from layertap.analysis.judge import Judge, Values
+from layertap.analysis.judge import Judge, SecondOpinion, Values
 from layertap.analysis.measure import Tolerance
 from layertap.analysis.precision import first_judgement
 from layertap.analysis.probe import Probe, Subject
 from layertap.analysis.record import Record
-from layertap.analysis.results import CheckResult, Failure
+from layertap.analysis.results import CheckResult, Failure, Finding
 from layertap.analysis.second_opinion import second_opinion
-from layertap.dialects import is_stateful
-from layertap.errors import RuntimeFailure
-from layertap.graph import Array, Graph, Layer, cut
+from layertap.dialects import dialect, is_stateful
+from layertap.errors import InputError, RuntimeFailure
+from layertap.graph import Array, Graph, Layer, Tensor, cut
 from layertap.reference import Precision
 
 _UNTOUCHED_ORDER = (None, "identical", "rounding", "differs")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Where a finding was made, or with no `finding`, where the runtime failed."""
+
+    graph: Graph
+    samples: Iterable[Sample]
+    sample: int
+    precision: Precision
+    finding: Finding | None = None
+    layers: Sequence[Layer] = ()
 
 
 @dataclass
@@ -32,16 +45,26 @@ class Inspection:
     result: CheckResult
     numbers: dict[Graph, int]
     stateful: bool = False
+    evidence: list[Evidence] = field(default_factory=list)
+
+    def second_opinion(self, graph: Graph) -> SecondOpinion:
+        return functools.partial(second_opinion, self.subject, graph)
 
     def run(self, graph: Graph, samples: Iterable[Sample]) -> None:
-        self._done = {graph}
+        self._done, self._not_run = {graph}, 0
         check = _GraphCheck(self, graph, self.numbers[graph], self.stateful)
         try:
             check.run(samples)
         except RuntimeFailure as failure:
             self.result.failure = Failure(failure.kind, failure.reason)
+            self.evidence.append(Evidence(check.judge.graph, samples, check.current, check.judge.precision))
         self.result.samples, self.result.precision = check.count, check.judge.precision.name
         self._finish(check)
+        self.evidence = [each for each in self.evidence if each.finding is None or each.finding in self.result.findings]
+        if self._not_run:
+            self.result.notes.append(
+                f"Not checked: {self._not_run} layers in branches that these inputs don't take and can't run."
+            )
 
     def _finish(self, check: "_GraphCheck") -> None:
         check.report()
@@ -61,16 +84,25 @@ class Inspection:
         arguments = spare.get(caller.layer, [])
         inputs = visits or [arguments[len(arguments) - len(body.inputs) :]]
         reason = None
-        if any(map(is_stateful, body.operations)) or not all(tensor.is_numeric for tensor in lifted.inputs):
+        if any(map(is_stateful, body.operations)):
             reason = "its subgraph uses the caller's state, so it can't be run alone"
+        elif not all(map(dialect(body).can_tap, lifted.inputs)):
+            reason = "its subgraph takes values that can't be fed to a runtime"
         elif len(inputs[0]) != len(body.inputs) or self.result.failure:
             reason = "its subgraph's inputs are not known"
         elif lifted.outputs:
+            given = [dict(zip(body.inputs, each, strict=True)) for each in inputs]
             try:
-                given = (dict(zip(body.inputs, each, strict=True)) for each in inputs)
-                check.run({tensor.name: values[tensor] for tensor in lifted.inputs} for values in given)
-            except RuntimeFailure as failure:
+                check.run(
+                    [{tensor.name: _fitted(values[tensor], tensor) for tensor in lifted.inputs} for values in given]
+                )
+            except (RuntimeFailure, InputError) as failure:
                 reason = f"its subgraph can't be run alone: {failure}"
+        skipped = caller.worst and caller.judged_by == "reference" and not caller.unchecked and not visits
+        if skipped and (reason or any(record.unchecked for record in check.judge.records.values())):
+            # It is no part of this run, and is meant for other inputs.
+            self._not_run += sum(len(each.operations) for each in (body, *body.bodies()))
+            return
         # The caller was judged as a region, and so was all that ran inside it.
         covered = not caller.unchecked and (bool(visits and caller.worst) or caller.covered)
         for record in check.judge.records.values() if reason else ():
@@ -87,28 +119,40 @@ class Inspection:
                 result.findings = [each for each in result.findings if (each.kind, each.subgraph, each.layers) != mine]
 
 
+def _fitted(values: Array, tensor: Tensor) -> Array:
+    """A loop's counter and condition come as scalars, however its body declares them."""
+    return (
+        values.reshape(tensor.shape)
+        if values.size == 1 == math.prod(tensor.shape) and not tensor.fits(values.shape)
+        else values
+    )
+
+
 class _GraphCheck:
     def __init__(self, inspection: Inspection, graph: Graph, subgraph: int, stateful: bool) -> None:
         self._subject, self._tolerance, self._result = inspection.subject, inspection.tolerance, inspection.result
+        graph, self._inspection = dialect(graph).grouped(graph), inspection
         self._graph, self.subgraph, self._stateful = graph, subgraph, stateful
         self.judge, self.count = Judge(graph, self._tolerance), 0
         #: What each control-flow layer was given in the first sample.
         self.arguments: dict[Layer, list[Array]] = {}
         self._delegated: set[Layer] | None = None
         self._stand_ins: set[Layer] = set()
+        self.current = 0
+        self._samples: Iterable[Sample] = ()
         self._outcomes: list[fusion.Outcome] = []
 
     def _new_judge(self, precision: Precision) -> Judge:
-        return Judge(
-            self._graph, self._tolerance, precision, functools.partial(second_opinion, self._subject, self._graph)
-        )
+        return Judge(self._graph, self._tolerance, precision, self._inspection.second_opinion(self._graph))
 
     def run(self, samples: Iterable[Sample]) -> None:
+        self._samples = samples
         drift, history = Drift(self._graph), list[Sample]()
         with contextlib.ExitStack() as stack:
             stack.callback(drift.abandon)
             tapped = untouched = None
-            for sample in samples:
+            for number, sample in enumerate(samples):
+                self.current = number
                 history = [*history, sample] if self._stateful else [sample]
                 if not self._stateful:
                     self.judge.reset()
@@ -119,6 +163,9 @@ class _GraphCheck:
                 self._add(observed)
                 drift.finish(observed, self.judge.records)
                 untouched = untouched or stack.enter_context(Probe(self._subject, self._graph, False))
+                if self.count == 1 and untouched.integer_kernels is not None and self.subgraph == 0:
+                    counts = f"{untouched.integer_kernels} without taps, and {tapped.integer_kernels} with them"
+                    self._result.notes.append(f"Integer kernels that the runtime chose: {counts}.")
                 self._compare(observed, untouched.run(sample, fresh=not self._stateful), history)
 
     def _add(self, observed: Values) -> None:
@@ -143,14 +190,23 @@ class _GraphCheck:
             self._outcomes.append(
                 fusion.Search(self._subject, self.judge, history, self.subgraph).run(tapped, untouched)
             )
-            state = self._outcomes[-1].verdict
+            state, self._outcomes[-1].sample = self._outcomes[-1].verdict, self.current
         rank = max(_UNTOUCHED_ORDER.index(each) for each in (state, self._result.untouched))
         self._result.untouched = _UNTOUCHED_ORDER[rank]  # type: ignore[assignment]
+
+    def _blame(self, found: Finding, layers: Sequence[Layer], sample: int) -> None:
+        self._result.findings.append(found)
+        self._inspection.evidence.append(
+            Evidence(self._graph, self._samples, sample, self.judge.precision, found, layers)
+        )
 
     def report(self) -> None:
         result, records = self._result, self.judge.records
         findings = {layer: record.finding(self.subgraph) for layer, record in records.items()}
-        result.findings += filter(None, findings.values())
+        for layer, found in findings.items():
+            if found:
+                region = records[layer].region if found.kind == "region" else None
+                self._blame(found, region.layers if region else [layer], records[layer].worst_sample)
         for layer, record in records.items():
             if record.region and (len(record.region.layers) > 1 or layer.subgraphs):
                 # A body is checked by itself, which settles what its caller's region could hide.
@@ -159,7 +215,8 @@ class _GraphCheck:
         fused = {layer for outcome in self._outcomes for group in outcome.blamed for layer in group.layers}
         worst = max(self._outcomes, key=lambda each: (bool(each.findings), each.verdict == "differs"), default=None)
         if worst:
-            result.findings += worst.findings
+            for found, group in zip(worst.findings, worst.blamed, strict=True):
+                self._blame(found, group.layers, worst.sample)
             result.regions += [region.region(self.subgraph) for region in worst.regions]
         for layer, record in records.items():
             if not self.count and not record.note:

@@ -78,7 +78,7 @@ class Record:
 
     def result(self, subgraph: int, blamed: bool) -> LayerResult:
         layer, worst = self.layer, self.worst
-        names = [tensor.name for tensor in layer.outputs]
+        names = _names([layer])
         options = dialect(layer).set_options(layer)
         result = LayerResult(subgraph, layer.index or 0, layer.operator, layer.name, names, options)
         result.drift, result.judged_by, result.note = self.drift, self.judged_by, self.note
@@ -101,4 +101,8 @@ class Record:
 
 def finding(kind: Kind, layers: Sequence[Layer], subgraph: int, summary: str) -> Finding:
     indices = [layer.index for layer in layers if layer.index is not None]
-    return Finding(kind, indices, [tensor.name for layer in layers for tensor in layer.outputs], subgraph, summary)
+    return Finding(kind, indices, _names(layers), subgraph, summary)
+
+
+def _names(layers: Sequence[Layer]) -> list[str]:
+    return [tensor.name for layer in layers for tensor in layer.outputs if tensor.dtype != "omitted"]

@@ -11,10 +11,12 @@ from layertap.analysis.measure import Measure, distance, measure, unit
 from layertap.analysis.results import Region
 from layertap.graph import Array, Layer, Tensor
 from layertap.reference import Evaluator, Expected, Precision, State, Unsupported
+from layertap.reference.allowance import STEPS
 
 #: Healthy runtimes were seen at up to 1.4 times the envelope of a few noisy runs.
 MARGIN = 2.0
-_MOST_RUNS = 12
+# The share of each allowance that the noisy runs use, in turn. Most runtimes fit the first, which hides the least.
+_STRENGTHS = (0.125, 0.25, 0.5, 0.5, *[1.0] * 10)
 #: A region is called fine if it can hide no more than this many of its last layer's allowances, or this share of its
 #: output's largest value.
 HIDE_ALLOWANCES, HIDE_SHARE = 8, 0.01
@@ -48,15 +50,17 @@ class Replay:
     states: Mapping[Layer, State]
     precision: Precision
 
-    def run(self, noise: "np.random.Generator | None" = None, count: int | None = None) -> Mapping[Tensor, Array]:
+    def run(
+        self, noise: "np.random.Generator | None" = None, strength: float = 1.0, count: int | None = None
+    ) -> Mapping[Tensor, Array]:
         """Run the layers, or the first `count` of them."""
         values: Any = ChainMap({}, self.values)  # type: ignore[arg-type]
         for layer in self.layers[:count]:
-            self.evaluator(layer, noise).advance([layer], values)
+            self.evaluator(layer, noise, strength).advance([layer], values)
         return values
 
-    def evaluator(self, layer: Layer, noise: "np.random.Generator | None" = None) -> Evaluator:
-        return Evaluator(dict(self.states.get(layer, {})), self.precision, noise)
+    def evaluator(self, layer: Layer, noise: "np.random.Generator | None" = None, strength: float = 1.0) -> Evaluator:
+        return Evaluator(dict(self.states.get(layer, {})), self.precision, noise, strength)
 
 
 def judge_region(replay: Replay, expected: Expected, observed: Array, allowance: Any, finite_inputs: bool) -> Judgement:
@@ -64,11 +68,11 @@ def judge_region(replay: Replay, expected: Expected, observed: Array, allowance:
     noise = np.random.default_rng(0)
     envelope = 0.0
     result = measure(expected, observed, allowance, finite_inputs)
-    for _ in range(_MOST_RUNS):
+    for strength in _STRENGTHS:
         if not result.wrong or result.mismatch:
             break
         try:
-            drift = distance(expected.stored, replay.run(noise)[expected.tensor])
+            drift = distance(expected.stored, replay.run(noise, strength)[expected.tensor])
         except Unsupported:
             # Rounding changed an index or a shape, and there is no such run.
             continue
@@ -78,6 +82,9 @@ def judge_region(replay: Replay, expected: Expected, observed: Array, allowance:
     own = float(np.max(allowance, where=np.isfinite(allowance), initial=0))
     peak = 0.0 if expected.tensor.quantization else distance(expected.stored, np.zeros_like(expected.stored)) or 0.0
     could_hide = own + MARGIN * envelope
+    # A dequantized result is as coarse as its input.
+    scales = [each.quantization.scale.max() for each in replay.layers[-1].operands[:1] if each.quantization]
+    own = max(own, STEPS * float(scales[0])) if scales and expected.tensor.is_float else own
     return Judgement(
         list(replay.layers), result, could_hide, could_hide <= max(HIDE_ALLOWANCES * own, HIDE_SHARE * peak)
     )

@@ -11,7 +11,7 @@ from layertap.reference import Evaluator, Exact, Expected, Unsupported
 from layertap.reference.allowance import STEPS, for_sum
 from layertap.runtime.options import OptimizerOptions
 
-_CANDIDATES = {"tflite": ("litert-ref", "litert", "xnnpack")}
+_CANDIDATES = {"tflite": ("litert-ref", "litert", "xnnpack"), "onnx": ("onnxruntime", "openvino")}
 
 
 def second_opinion(subject: Subject, graph: Graph, layers: list[Layer], observed: Values) -> tuple[str, list[Expected]]:
@@ -20,6 +20,8 @@ def second_opinion(subject: Subject, graph: Graph, layers: list[Layer], observed
     if any(is_stateful(each) or dialect(each).is_random(each) for each in layers):
         raise Unsupported("it is random or has state, so it can't be replayed alone")
     alone = cut(graph, layers, [tensor for tensor in layer.outputs if dialect(layer).can_tap(tensor)])
+    if not alone.outputs or not all(tensor in observed for tensor in alone.inputs):
+        raise Unsupported("no runtime hands over its tensors")
     sample = {tensor.name: observed[tensor] for tensor in alone.inputs}
     for backend in _CANDIDATES[graph.format]:
         if backend == subject.backend:

@@ -24,6 +24,8 @@ class Program(_Closing):
     #: The layers that a delegate took, or None if there is no delegate.
     delegated: "list[Layer] | None" = None
 
+    #: How many integer kernels the runtime chose, where it may choose otherwise.
+    integer_kernels: int | None = None
     #: Why it can't work on the caller's arrays in place; None if it can.
     copies: str | None = None
     #: The runtime's own time for the latest inference, and for each layer where it was asked to and can tell.
@@ -49,6 +51,8 @@ class Backend(_Closing):
     """Runs graphs that have no debug layers. A graph that it can't run is a `RuntimeFailure`."""
 
     name: str
+    #: The interpreter that the runtime runs under, if not this one.
+    python: str | None = None
 
     def version(self) -> str:
         raise NotImplementedError

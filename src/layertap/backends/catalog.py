@@ -1,5 +1,6 @@
 """The backends by name."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from layertap.backends.base import Backend
@@ -20,6 +21,7 @@ class Entry:
     resizes: bool = True
     #: Whether the runtime reads a model only from a file.
     needs_file: bool = False
+    formats: tuple[str, ...] = ("tflite",)
     #: A module, and the interpreter to use if this one lacks it.
     system_python: tuple[str, str] | None = None
 
@@ -28,7 +30,7 @@ _LITERT = ("litert", "ai-edge-litert", "pip install ai-edge-litert")
 CATALOG = {
     entry.name: entry
     for entry in (
-        Entry("reference", "layertap's exact arithmetic"),
+        Entry("reference", "layertap's exact arithmetic", formats=("tflite", "onnx")),
         Entry("litert-ref", "LiteRT's reference kernels", *_LITERT),
         Entry("litert", "LiteRT's optimized kernels, no delegate", *_LITERT),
         Entry("xnnpack", "LiteRT with its default delegate", *_LITERT),
@@ -52,6 +54,23 @@ CATALOG = {
             resizes=False,
             needs_file=True,
         ),
+        Entry(
+            "onnxruntime",
+            "ONNX Runtime",
+            "onnxruntime",
+            "onnxruntime",
+            'pip install ".[onnx]" in the clone',
+            formats=("onnx",),
+        ),
+        Entry(
+            "openvino",
+            "OpenVINO",
+            "openvino",
+            "openvino",
+            'pip install ".[openvino]" in the clone',
+            needs_file=True,
+            formats=("tflite", "onnx"),
+        ),
     )
 }
 
@@ -60,6 +79,17 @@ def entry(name: str) -> Entry:
     if name not in CATALOG:
         raise InputError(f"There is no backend {name!r}. Choose one of: {', '.join(CATALOG)}.")
     return CATALOG[name]
+
+
+def readers(format: str) -> list[str]:
+    return [name for name, each in CATALOG.items() if format in each.formats]
+
+
+def require_reader(names: Sequence[str], format: str) -> None:
+    if not any(format in entry(name).formats for name in names):
+        raise InputError(
+            f"{', '.join(names)} can't read a model in the {format} format. Choose from: {', '.join(readers(format))}."
+        )
 
 
 def open_backend(

@@ -29,16 +29,17 @@ class RealBackend(Backend):
             raise InputError(f"The time limit must be a number of seconds above 0, not {timeout}.")
         self.name, self.entry = entry.name, entry
         self._python, self._timeout, self._isolate = python and os.fspath(python), timeout, isolate
+        module, system = entry.system_python or ("", "")
+        if not python and system and not importlib.util.find_spec(module) and os.path.exists(system):
+            # It is built for another interpreter, so it can't run in this process even if asked to.
+            self._isolate, python = True, system
+        self.python = python and os.fspath(python)
         self._handles = itertools.count()
         self._server: Worker | Service = self._start()
 
     def _start(self) -> Worker | Service:
         adapter = self.entry.adapter or ""
-        module, system = self.entry.system_python or ("", "")
-        if not self._python and system and not importlib.util.find_spec(module) and os.path.exists(system):
-            # It is built for another interpreter, so it can't run in this process even if asked to.
-            return Worker(self.name, adapter, system, self._timeout)
-        return Worker(self.name, adapter, self._python, self._timeout) if self._isolate else Service(adapter)
+        return Worker(self.name, adapter, self.python, self._timeout) if self._isolate else Service(adapter)
 
     def _live_server(self) -> Worker | Service:
         if isinstance(self._server, Worker) and not self._server.alive:
@@ -63,6 +64,12 @@ class RealBackend(Backend):
     def load(self, graph: "Graph", options: Mapping[str, Any]) -> Program:
         from layertap import models
 
+        as_real: dict[int, Tensor] = {}
+        quantized = graph.format == "onnx" and any(tensor.quantization for tensor in graph.producers())
+        if quantized and self.name == "onnxruntime":
+            from layertap.passes.keep_integer_kernels import keep_integer_kernels
+
+            graph, as_real = keep_integer_kernels(graph)
         try:
             model, operations = models.runnable(graph, for_one=self.name == "onert"), graph.operations
         except InputError as error:
@@ -72,17 +79,20 @@ class RealBackend(Backend):
             "inputs": list(map(_describe, graph.inputs)),
             "outputs": list(map(_describe, graph.outputs)),
             "isolated": self._isolate,
+            "quantized": quantized,
             "operations": len(operations),
             "activation_bytes": sum(8 * math.prod(tensor.shape) for tensor in graph.producers()),
         }
-        program = _RealProgram(self, self._live_server(), next(self._handles))
+        program = _RealProgram(self, self._live_server(), next(self._handles), as_real)
         texts = {key: str(value) for key, value in options.items()}
         with contextlib.ExitStack() as stack:
-            if self.entry.needs_file:
+            if self.entry.needs_file or quantized:
                 facts["scratch"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="layertap-"))
-                model = _as_file(model, facts["scratch"])
+            if self.entry.needs_file:
+                model = _as_file(model, facts["scratch"], graph.format)
             content, path = ([model], None) if isinstance(model, bytes) else ([], os.fspath(model))
             reply, _ = program.ask(content, action="load", path=path, options=texts, facts=facts)
+        program.integer_kernels = reply["integer_kernels"]
         if not reply["in_place"]:
             program.copies = "its runtime keeps buffers of its own, unlike reference and onert"
         elif isinstance(self._server, Worker):
@@ -99,7 +109,11 @@ class RealBackend(Backend):
 
 
 class _RealProgram(Program):
-    def __init__(self, backend: RealBackend, server: Worker | Service, handle: int) -> None:
+    def __init__(
+        self, backend: RealBackend, server: Worker | Service, handle: int, as_real: Mapping[int, "Tensor"]
+    ) -> None:
+        #: The quantized outputs that the runtime gives as real values, by position.
+        self._as_real = as_real
         self._backend, self._server, self._handle = backend, server, handle
 
     def ask(self, arrays: Sequence[Any] = (), **request: Any) -> tuple[Any, list[Any]]:
@@ -109,6 +123,8 @@ class _RealProgram(Program):
         in_place = {"targets": targets} if any(each is not None for each in targets) else {}
         reply, outputs = self.ask(inputs, action="run", **in_place)
         self.seconds, self.layer_seconds = reply["seconds"], reply["layer_seconds"]
+        for position, tensor in self._as_real.items():
+            outputs[position] = tensor.stored(outputs[position].astype(float))
         return outputs
 
     def time_layers(self) -> None:
@@ -126,11 +142,11 @@ def _describe(tensor: "Tensor") -> dict[str, Any]:
     return {"name": tensor.name, "dtype": tensor.dtype, "shape": tensor.shape}
 
 
-def _as_file(model: Path | bytes, folder: str) -> Path:
+def _as_file(model: Path | bytes, folder: str, format: str) -> Path:
     if isinstance(model, Path):
         return model
-    # onert goes by the ending.
-    path = Path(folder, "model.circle" if model[4:8] == b"CIR0" else "model.tflite")
+    # Runtimes go by the ending.
+    path = Path(folder, "model.circle" if model[4:8] == b"CIR0" else f"model.{format}")
     with writing(path):
         path.write_bytes(model)
     return path

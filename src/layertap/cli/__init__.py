@@ -12,6 +12,7 @@ from layertap.cli.check import check
 from layertap.cli.demo import demo
 from layertap.cli.info import info
 from layertap.cli.output import BAD_USAGE, CLOSED_PIPE, INCOMPLETE, INTERRUPTED, complain
+from layertap.cli.reduce import reduce
 from layertap.cli.run import run
 from layertap.cli.tuning import tune_process
 from layertap.errors import LayertapError, LayertapWarning, RuntimeFailure
@@ -39,7 +40,9 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[backends, check, demo, info, run], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    commands=[backends, check, demo, info, reduce, run],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="layertap")
 def main() -> None:

@@ -2,7 +2,7 @@
 
 import click
 
-from layertap.backends.catalog import CATALOG
+from layertap.backends.catalog import readers, require_reader
 from layertap.cli.options import json_option, signature_option, worker_options
 from layertap.cli.output import say, write_json
 from layertap.files import check_writable
@@ -10,7 +10,7 @@ from layertap.files import check_writable
 
 @click.command()
 @click.argument("model")
-@click.option("-b", "--backend", "backends", metavar="B1,B2", help="The backends to ask. Default: all.")
+@click.option("-b", "--backend", "backends", metavar="B1,B2", help="The backends to ask. Default: all that read it.")
 @signature_option
 @worker_options
 @json_option
@@ -26,8 +26,11 @@ def info(
     if json_path not in (None, "-"):
         check_writable(json_path, keep=[model])
     graph = models.load(model, signature)
+    names = backends.split(",") if backends else readers(graph.format)
+    for name in names:
+        require_reader([name], graph.format)
     with Runtime(python=python, timeout=timeout) as runtime:
-        result = summarize(graph, model, backends.split(",") if backends else list(CATALOG), runtime)
+        result = summarize(graph, model, names, runtime)
     if json_path != "-":
         say(render(result))
     write_json(json_path, "info", result)

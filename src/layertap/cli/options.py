@@ -108,3 +108,13 @@ precision_options = _together(
 json_option = click.option(
     "--json", "json_path", metavar="PATH", help="Write the result as JSON; - for standard output."
 )
+
+suspect_option = click.option(
+    "-b", "--backend", metavar="NAME", help="The runtime to check. Default: xnnpack, or onnxruntime."
+)
+
+tolerance_options = _together(
+    click.option("--steps", type=float, help="Allow this many steps on every quantized tensor."),
+    click.option("--atol", type=float, help="Allow atol + rtol * |exact| on every float tensor."),
+    click.option("--rtol", type=float, help="See --atol."),
+)

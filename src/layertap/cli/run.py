@@ -13,6 +13,7 @@ from layertap.cli.output import STATUS, complain, say, write, write_json
 from layertap.dumps.formats import FORMATS
 from layertap.errors import InputError
 from layertap.files import check_writable
+from layertap.formats import default_backend
 
 _TEMPORARY = "\0"
 _MOST_WARNINGS = 10
@@ -22,7 +23,7 @@ _MOST_WARNINGS = 10
 @click.argument("model", required=False)
 @click.option("--nnpackage", metavar="PATH", help="An nnpackage, in place of MODEL.")
 @click.option(
-    "-b", "--backend", "backends", default="xnnpack", show_default=True, metavar="B1,B2", help="Backends, best first."
+    "-b", "--backend", "backends", metavar="B1,B2", help="Backends, best first. Default: xnnpack, or onnxruntime."
 )
 @input_options
 @backend_options
@@ -63,7 +64,9 @@ def run(**arguments: Any) -> None:
     _check_usage(given)
     with contextlib.ExitStack() as stack:
         # The workers load their runtimes while this process loads NumPy.
-        names = dict.fromkeys(name.strip() for name in given.backends.split(","))
+        names = dict.fromkeys(
+            name.strip() for name in (given.backends or default_backend(given.model or given.nnpackage)).split(",")
+        )
         started = [stack.enter_context(open_backend(name, given.python, given.timeout)) for name in names]
         result = _execute(given, started)
     from layertap.report.run_terminal import render

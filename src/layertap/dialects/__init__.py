@@ -1,19 +1,24 @@
 """What a layer means, whatever its format. Everything above asks here instead of testing operator names."""
 
+import importlib
+
 from layertap.dialects.base import Dialect
-from layertap.dialects.tflite import TFLite
 from layertap.graph import Graph, Layer, Tensor
 
-_DIALECTS: dict[str, Dialect] = {"tflite": TFLite()}
+_DIALECTS: dict[str, Dialect] = {}
 
 
 def dialect(owner: Graph | Layer) -> Dialect:
+    if owner.format not in _DIALECTS:
+        # Users of one format never load the other's schema.
+        module = importlib.import_module(f"layertap.dialects.{owner.format}")
+        _DIALECTS[owner.format] = module.Onnx() if owner.format == "onnx" else module.TFLite()
     return _DIALECTS[owner.format]
 
 
 def is_stateful(layer: Layer) -> bool:
     """Whether the layer, or a body of it, reads or writes something that outlives an inference."""
-    return any(dialect(each).has_state(each) for each in _with_bodies(layer))
+    return any(dialect(layer).has_state(each) for each in _with_bodies(layer))
 
 
 def uses_resources(layer: Layer) -> bool:

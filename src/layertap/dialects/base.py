@@ -3,12 +3,21 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from layertap.graph import Layer, Tensor
+from layertap.graph import Graph, Layer, Tensor
 
 
 class Dialect(Protocol):
     def make(self, operator: str, inputs: Sequence[Tensor | None], name: str, **options: Any) -> Layer:
         """A new layer with no outputs yet, and with every option that isn't given at its default."""
+
+    def grouped(self, graph: Graph) -> Graph:
+        """The graph in the layers that users mean: an ONNX QDQ group is one. It shares the graph's tensors."""
+
+    def ungrouped(self, graph: Graph) -> Graph:
+        """The inverse of `grouped`."""
+
+    def weights(self, layer: Layer) -> list[Tensor]:
+        """The constants that were learned, as against settings such as shapes, axes and scales."""
 
     def has_state(self, layer: Layer) -> bool:
         """Whether the layer itself touches something that outlives an inference."""

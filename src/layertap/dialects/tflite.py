@@ -68,6 +68,15 @@ class TFLite:
                 plain[option] = value
         return Layer(operator, list(inputs), [], plain, name, None, bodies, version=_OLDEST_VERSION.get(operator, 1))
 
+    def grouped(self, graph: Graph) -> Graph:
+        return graph
+
+    def ungrouped(self, graph: Graph) -> Graph:
+        return graph
+
+    def weights(self, layer: Layer) -> list[Tensor]:
+        return [tensor for tensor in layer.operands if tensor.constant and (tensor.is_float or tensor.quantization)]
+
     def has_state(self, layer: Layer) -> bool:
         touched = (*layer.operands, *layer.outputs)
         return layer.operator == "CALL_ONCE" or any(t.variable or t.dtype == "resource" for t in touched)

@@ -2,33 +2,37 @@
 
 import json
 import zipfile
+from collections.abc import Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from layertap.dumps.snapshot import Entry, Snapshot
+from layertap.graph import Array
 
 FORMAT, METADATA = "layertap.capture/1", "__layertap__"
 
 
 def write(stream: BinaryIO, snapshot: Snapshot) -> None:
-    described = {}
+    entries = {array_key(entry.name): entry for entry in snapshot.named()}
+    described = {key: _describe(entry) for key, entry in entries.items()}
+    metadata = {"format": FORMAT, "model": snapshot.model, "backend": snapshot.backend, "tensors": described}
+    write_arrays(
+        stream, {key: entry.values for key, entry in entries.items()} | {METADATA: np.array(json.dumps(metadata))}
+    )
+
+
+def write_arrays(stream: BinaryIO, arrays: Mapping[str, Array]) -> None:
+    """Like numpy.savez, for which some names are keywords."""
     with zipfile.ZipFile(stream, "w") as archive:
-
-        def add(key: str, values: np.ndarray) -> None:
-            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, values, allow_pickle=False)
-
-        for entry in snapshot.named():
-            key = _key(entry.name)
+        for key, values in arrays.items():
             # NumPy's files have no bfloat16 or float8; float32 holds those exactly.
-            add(key, entry.values if entry.values.dtype.isbuiltin == 1 else entry.values.astype(np.float32))
-            described[key] = _describe(entry)
-        metadata = {"format": FORMAT, "model": snapshot.model, "backend": snapshot.backend, "tensors": described}
-        add(METADATA, np.array(json.dumps(metadata)))
+            plain = values.astype(np.float32) if values.dtype.isbuiltin == 2 else values
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(plain, order="C"), allow_pickle=False)
 
 
-def _key(name: str) -> str:
+def array_key(name: str) -> str:
     """The name itself, unless a zip can't hold it, or unpacking it would leave the folder."""
     parts = name.replace("\\", "/").split("/")
     if name == METADATA or ".." in parts or "\0" in name or name.endswith(".npy"):

@@ -25,6 +25,8 @@ class Layer:
     #: Bodies of control flow, by the option that names them.
     subgraphs: dict[str, "Graph"] = field(default_factory=dict, repr=False)
     intermediates: tuple[Tensor, ...] = field(default=(), repr=False)
+    #: How many of the last inputs are what its bodies read from around them: constants, and then others.
+    captures: tuple[int, int] = (0, 0)
     version: int = 1
     format: str = "tflite"
     source: Any = field(default=None, repr=False)

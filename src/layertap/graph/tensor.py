@@ -9,8 +9,9 @@ import numpy as np
 Array: TypeAlias = np.ndarray
 
 # Types narrower than a byte are held one value to a byte in memory.
-_NARROW = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1)}
-_OPAQUE = {"string", "resource", "variant"}
+_NARROW = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
+# "omitted" is an optional output that the model doesn't ask for.
+_OPAQUE = {"string", "resource", "variant", "sequence", "omitted"}
 
 
 def numpy_type(dtype: str) -> np.dtype:
@@ -19,7 +20,7 @@ def numpy_type(dtype: str) -> np.dtype:
         return np.dtype(np.uint8 if dtype.startswith("u") else np.int8)
     if dtype in _OPAQUE:
         return np.dtype(object)
-    if dtype.startswith(("bfloat", "float8")):
+    if dtype.startswith(("bfloat", "float8", "float6_", "float4")):
         import ml_dtypes
 
         return np.dtype(getattr(ml_dtypes, dtype))
@@ -112,6 +113,8 @@ class Tensor:
     variable: bool = False
     #: The file's own record, so that writing loses nothing.
     source: Any = field(default=None, repr=False)
+    #: False where the file doesn't even say how many axes there are.
+    rank_known: bool = True
 
     @property
     def data(self) -> Array | None:
@@ -129,12 +132,15 @@ class Tensor:
     def describe(self) -> str:
         """Type and shape, such as `int8 [?, 32, 32, 3]`."""
         sizes = ("?" if axis in self.dynamic_axes else str(size) for axis, size in enumerate(self.shape))
-        return f"{self.dtype} [{', '.join(sizes)}]"
+        return f"{self.dtype} [{', '.join(sizes) if self.rank_known else '...'}]"
 
     def fits(self, shape: Sequence[int]) -> bool:
-        return len(shape) == len(self.shape) and all(
-            size == own or axis in self.dynamic_axes
-            for axis, (size, own) in enumerate(zip(shape, self.shape, strict=True))
+        return not self.rank_known or (
+            len(shape) == len(self.shape)
+            and all(
+                size == own or axis in self.dynamic_axes
+                for axis, (size, own) in enumerate(zip(shape, self.shape, strict=True))
+            )
         )
 
     def real(self, stored: Array) -> Array:

@@ -2,12 +2,19 @@
 
 import numpy as np
 
+from layertap.errors import InputError
 from layertap.graph import Array, Tensor, limits, numpy_type
 from layertap.inputs.feed import Feed
 from layertap.inputs.options import InputOptions
 
 
-def random_feed(tensor: Tensor, position: int, options: InputOptions) -> Feed:
+def random_feed(tensor: Tensor, position: int, options: InputOptions, has_placeholders: bool) -> Feed:
+    # TFLite files hold a size for every axis. In others, only a batch of 1 goes without saying.
+    if not (has_placeholders or (tensor.rank_known and set(tensor.dynamic_axes) <= {0})):
+        raise InputError(
+            f"Input {tensor.name!r} is {tensor.describe()}, and nothing settles its dynamic axes. "
+            f"Give an input with -i, or the sizes with --shape {tensor.name}=..."
+        )
     if tensor.is_float:
         low, high = -1, 1
     elif tensor.quantization or tensor.dtype in ("int8", "uint8"):

@@ -52,7 +52,10 @@ def gather(graph: Graph, given: Any, options: InputOptions) -> Samples:
             raise InputError(f"Input {tensor.name!r} has the type {tensor.dtype}; only numeric inputs can be fed.")
     items = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
     if not items:
-        feeds = {name: [random_feed(tensor, i, options)] for i, (name, tensor) in enumerate(inputs.items())}
+        feeds = {
+            name: [random_feed(tensor, i, options, graph.format == "tflite")]
+            for i, (name, tensor) in enumerate(inputs.items())
+        }
         return Samples(feeds, options.samples or 1)
     feeds = _Matcher(graph, options).match(items)
     counts = {name: sum(feed.count for feed in found) for name, found in feeds.items()}
@@ -182,5 +185,5 @@ def with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Graph:
                 f"Input {name!r} is {tensor.describe()} and can't take the shape {list(shape)}. "
                 "Only an axis shown as ? can change."
             )
-        layer.outputs = [replace(tensor, shape=tuple(shape), dynamic_axes=())]
+        layer.outputs = [replace(tensor, shape=tuple(shape), dynamic_axes=(), rank_known=True)]
     return settled

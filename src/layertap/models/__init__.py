@@ -1,13 +1,14 @@
 """Model files to graphs and back."""
 
+import importlib
 import mmap
 from pathlib import Path
 from typing import Any
 
 from layertap.errors import InputError
 from layertap.files import PathLike, atomic_write
+from layertap.formats import format_of_content
 from layertap.graph import Graph
-from layertap.models import tflite
 
 _FOREIGN = {
     b"\x1f\x8b": "a gzip archive",
@@ -16,7 +17,6 @@ _FOREIGN = {
     b"\xff\xd8\xff": "a JPEG image",
     b"\x89PNG": "a PNG image",
     b"version https://git-lfs": "a Git LFS pointer (run `git lfs pull`)",
-    b"\x08": "a protocol buffer, such as an ONNX model",
     b"<": "HTML or XML text",
 }
 
@@ -35,6 +35,17 @@ def load(path: PathLike, signature: str | None = None) -> Graph:
     return _read(content, path, signature, on_disk=True)
 
 
+def _format(name: str, context: str = "") -> Any:
+    try:
+        return importlib.import_module(f"layertap.models.{name}")
+    except ModuleNotFoundError as error:
+        if name != "onnx":
+            raise
+        raise InputError(
+            f'{context}Reading it needs {error.name}. To get it: pip install ".[onnx]" in the clone.'
+        ) from None
+
+
 def _mapped(path: Path) -> Any:
     try:
         with open(path, "rb") as stream:
@@ -46,23 +57,29 @@ def _mapped(path: Path) -> Any:
 def _read(content: Any, path: Path, signature: str | None, on_disk: bool) -> Graph:
     if not len(content):
         raise InputError(f"{path} is empty; expected a model. Copy or export it again.")
-    if content[4:8] in tflite.IDENTIFIERS:
-        return tflite.read(content, path, signature, on_disk)
+    found = format_of_content(content[:8], path)
+    if found == "tflite":
+        return _format(found).read(content, path, signature, on_disk)
+    if found == "onnx" and not content[:32].startswith(tuple(_FOREIGN)):
+        if signature is not None:
+            raise InputError(f"{path} has no signature {signature!r}: ONNX models have none. Leave it out.")
+        return _format(found, f"{path} is an ONNX model. ").read(content, path)
     head = content[:32]
-    found = next((kind for magic, kind in _FOREIGN.items() if head.startswith(magic)), f"the bytes {head[:8]!r}")
+    held = next((kind for magic, kind in _FOREIGN.items() if head.startswith(magic)), f"the bytes {head[:8]!r}")
     raise InputError(
-        f"{path} is not a model that layertap reads: found {found}, expected 'TFL3' (TFLite) or 'CIR0' (Circle) at "
-        "byte 4. Give a .tflite or .circle file, or an nnpackage."
+        f"{path} is not a model that layertap reads: found {held}, expected 'TFL3' (TFLite) or 'CIR0' (Circle) at "
+        "byte 4, or an ONNX header. Give a .tflite, .circle or .onnx file, or an nnpackage."
     )
 
 
 def save(graph: Graph, path: PathLike) -> None:
     """Write a graph as a model file, with everything else that its own file held. `.circle` makes a Circle file."""
-    content = tflite.write(graph, as_circle=Path(path).suffix.lower() == ".circle")
+    circle = {"as_circle": True} if Path(path).suffix.lower() == ".circle" and graph.format == "tflite" else {}
+    content = _format(graph.format).write(graph, **circle)
     with atomic_write(path) as stream:
         stream.write(content)
 
 
 def runnable(graph: Graph, for_one: bool = False) -> Path | bytes:
     """A model whose first subgraph is `graph`: the user's own file if the graph is still that."""
-    return tflite.runnable(graph, for_one)
+    return _format("tflite").runnable(graph, for_one) if graph.format == "tflite" else _format("onnx").runnable(graph)

@@ -61,8 +61,8 @@ class Expected:
             np.copyto(target, np.rint(self.value) if self.tensor.quantization else self.value, casting="unsafe")
         return target
 
-    def disturbed(self, noise: "np.random.Generator") -> Array:
-        """A stored value that a healthy kernel might give."""
+    def disturbed(self, noise: "np.random.Generator", strength: float = 1.0) -> Array:
+        """A stored value that a healthy kernel might give, using up to this share of its freedom."""
         if not self.tensor.quantization and not (self.tensor.is_float and self.is_rounded):
             return self.stored
         reach = np.nan_to_num(self.allowance, posinf=0.0)
@@ -70,9 +70,12 @@ class Expected:
             # The rounding below uses half a step of the allowance. A value that needs no rounding gets none.
             reach = np.where(np.abs(self.value - np.rint(self.value)) < 1e-6, 0.0, reach - 0.5)
             scale, zero = self.tensor.quantization.spread(self.value.shape)
-            return self.tensor.stored((self.value + reach * noise.uniform(-1, 1, self.value.shape) - zero) * scale)
-        shaken = self.value + reach * noise.uniform(-1, 1, self.value.shape)
-        return self._round(np.where(self.value == 0, self.value, shaken))
+            return self.tensor.stored(
+                (self.value + reach * noise.uniform(-strength, strength, self.value.shape) - zero) * scale
+            )
+        shaken = self.value + reach * noise.uniform(-strength, strength, self.value.shape)
+        # A sign is kept, or a later root or logarithm would have no result.
+        return self._round(np.where((self.value == self.stored) | ((shaken * self.value).real < 0), self.value, shaken))
 
     @property
     def is_rounded(self) -> bool:
@@ -94,13 +97,14 @@ class Evaluator:
     #: What float32 layers are computed in.
     precision: Precision = FLOAT32
     noise: "np.random.Generator | None" = None
+    strength: float = 1.0
 
     def expect(
         self, layer: Layer, values: Mapping[Tensor, Array], observed: Mapping[Tensor, Array] | None = None
     ) -> list[Expected]:
         """What the layer should give on `values`. Where several answers are valid, it picks the `observed` one."""
         kernels = table(layer.format)
-        kernel = kernels.kernels.get(layer.operator)
+        kernel = kernels.find(layer)
         if kernel is None:
             raise Unknown(f"the reference has no {layer.operator}")
         try:
@@ -125,7 +129,7 @@ class Evaluator:
         """Run `layers` in order, adding what they give to `values`."""
         for layer in layers:
             for each in self.expect(layer, values):
-                values[each.tensor] = each.stored if self.noise is None else each.disturbed(self.noise)
+                values[each.tensor] = each.stored if self.noise is None else each.disturbed(self.noise, self.strength)
 
     def run(self, graph: Graph, inputs: Sequence[Array], step: Step | None = None) -> list[Array]:
         """A graph's outputs, all as stored values. `step` computes each layer in place of `advance`."""

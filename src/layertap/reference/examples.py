@@ -1,6 +1,7 @@
 """A value for every tensor of a graph, without real inputs: for finding shapes, and for trying layers out."""
 
 import contextlib
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -17,13 +18,20 @@ def placeholder(tensor: Tensor, varied: bool = False) -> Array:
     return values
 
 
-def example_values(graph: Graph, varied: bool = False) -> dict[Tensor, Array]:
-    """An exact run on placeholders. A layer that can't run, or that might loop forever, gives placeholders too."""
-    values = {tensor: placeholder(tensor, varied) for tensor in graph.inputs}
+def example_values(
+    graph: Graph, varied: bool = False, fill: bool = True, inputs: Mapping[Tensor, Array] | None = None
+) -> dict[Tensor, Array]:
+    """An exact run on `inputs`, or on placeholders.
+
+    A layer that can't run, or that might loop forever, gives placeholders too; without `fill`, nothing.
+    """
+    values = dict(inputs or {tensor: placeholder(tensor, varied) for tensor in graph.inputs})
     evaluator = Evaluator()
     for layer in graph.operations:
         if not (layer.subgraphs and layer.outputs):
             with contextlib.suppress(Unsupported):
                 evaluator.advance([layer], values)
-        values.update((tensor, placeholder(tensor, varied)) for tensor in layer.outputs if tensor not in values)
+        values.update(
+            (tensor, placeholder(tensor, varied)) for tensor in layer.outputs if fill and tensor not in values
+        )
     return values

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 #: What outlives an inference: variables and resources, by their tensor or handle.
 State = dict[Any, Any]
+MOST_ITERATIONS = 100_000
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -79,6 +80,8 @@ class Kernel:
     raw: bool
     #: Gives stored values, too.
     gives_stored: bool
+    #: Options that it reads off its layer instead of taking them as keywords.
+    reads: tuple[str, ...] = ()
 
     def keywords(self) -> tuple[str, ...]:
         code = inspect.unwrap(self.function).__code__
@@ -92,16 +95,24 @@ class Table:
         self.kernels: dict[str, Kernel] = {}
 
     def kernel(
-        self, *operators: str, moves: bool = False, raw: bool = False, gives_stored: bool = False
+        self,
+        *operators: str,
+        moves: bool = False,
+        raw: bool = False,
+        gives_stored: bool = False,
+        reads: Sequence[str] = (),
     ) -> Callable[[Function], Function]:
         def register(function: Function) -> Function:
-            self.kernels.update(dict.fromkeys(operators, Kernel(function, moves, raw, gives_stored)))
+            self.kernels.update(dict.fromkeys(operators, Kernel(function, moves, raw, gives_stored, tuple(reads))))
             return function
 
         return register
 
     def moves(self, *operators: str) -> Callable[[Function], Function]:
         return self.kernel(*operators, moves=True)
+
+    def find(self, layer: Layer) -> Kernel | None:
+        return self.kernels.get(layer.operator)
 
     def apply(self, kernel: Kernel, inputs: list[Array | None], call: Call) -> list[Exact]:
         """Call a kernel by the format's conventions."""

@@ -11,8 +11,8 @@ def table(format: str) -> Table:
 
 
 def knows(layer: Layer) -> bool:
-    return layer.operator in table(layer.format).kernels
+    return table(layer.format).find(layer) is not None
 
 
 def operators(format: str) -> list[str]:
-    return sorted(table(format).kernels)
+    return sorted(name for name in table(format).kernels if name[0] != "(")

@@ -85,6 +85,11 @@ class LoadedNetwork:
         lists = [program.delegated for _, program in self._programs if program.delegated is not None]
         return [layer for each in lists for layer in each] if lists else None
 
+    @property
+    def integer_kernels(self) -> int | None:
+        counts = [program.integer_kernels for _, program in self._programs if program.integer_kernels is not None]
+        return sum(counts) if counts else None
+
     def on_debug(self, callback: Callback | None, *, also_print: bool = False) -> None:
         """Have `callback(guid, slot, array)` called for each tap, instead of printing its record."""
         self._debug.callback, self._debug.prints = callback, also_print or callback is None

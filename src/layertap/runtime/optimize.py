@@ -5,7 +5,7 @@ import functools
 import warnings
 from collections.abc import Collection, Sequence
 
-from layertap.backends.catalog import entry
+from layertap.backends.catalog import entry, require_reader
 from layertap.dialects import dialect
 from layertap.errors import InputError, LayertapWarning
 from layertap.graph import Graph, Layer
@@ -47,6 +47,8 @@ def plan(
     for name in (*backends, *options.model_options):
         entry(name)
     options.validate()
+    require_reader(backends, graph.format)
+    backends = [name for name in backends if graph.format in entry(name).formats]
     graph, earlier_taps = without_debug(graph)
     wanted = _wanted_taps(graph, options)
     _rewrite(graph, options, check_shapes)

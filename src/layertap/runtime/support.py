@@ -18,6 +18,8 @@ class Trials:
         self._graph, self._options = graph, model_options
         self._producers = graph.producers()
         self._position = {layer: position for position, layer in enumerate(graph.layers)}
+        # A made-up height or length of 1 would fail for no fault of the runtime's.
+        self._has_sizes = all(each.rank_known and set(each.dynamic_axes) <= {0} for each in graph.inputs)
         self.constant = constant_layers(graph)
 
     @functools.cached_property
@@ -51,7 +53,8 @@ class Trials:
         try:
             with backend.load(graph, self._options.get(backend.name, {})) as program:
                 # Many kernels refuse only when they run. A loop, though, may never end on made-up values.
-                if backend.name != "reference" and not any(each.subgraphs and each.outputs for each in graph.layers):
+                loops = any(each.subgraphs and each.outputs for each in graph.layers)
+                if backend.name != "reference" and self._has_sizes and not loops:
                     program.run(inputs)
         except RuntimeFailure as failure:
             reason = " ".join(failure.reason.split())

@@ -35,6 +35,10 @@ class BaseModel:
         """The operators that a delegate took, or None if there is no delegate."""
         return None
 
+    def integer_kernels(self) -> int | None:
+        """How many kernels of the optimized model are integer ones, where the runtime may choose otherwise."""
+        return None
+
     def time_layers(self) -> None:
         """Time each operator from now on, if the runtime can."""
 

@@ -37,8 +37,12 @@ class Service:
             return {"version": module.version()}, []
         handle = request["handle"]
         if action == "load":
-            self.models[handle] = module.Model(request["path"] or arrays[0], request["options"], request["facts"])
-            return {"delegated": self.models[handle].delegated(), "in_place": self.models[handle].in_place}, []
+            new = self.models[handle] = module.Model(request["path"] or arrays[0], request["options"], request["facts"])
+            return {
+                "delegated": new.delegated(),
+                "in_place": new.in_place,
+                "integer_kernels": new.integer_kernels(),
+            }, []
         if action == "run":
             model: Any = self.models[handle]
             began = time.perf_counter()

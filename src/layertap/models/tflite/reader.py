@@ -184,6 +184,6 @@ def _read_layer(record: Any, index: int, graph: Graph, tensors: list[Tensor]) ->
         index,
         bodies,
         tuple(_pick(tensors, i, "tensor") for i in _ints(record.intermediates)),
-        code.version,
+        version=code.version,
         source=record,
     )

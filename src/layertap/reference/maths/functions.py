@@ -2,14 +2,16 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from layertap.dialects.window import Window
 from layertap.graph import Array
 from layertap.reference.allowance import for_function, for_product, for_sum
-from layertap.reference.kernel import Exact
+from layertap.reference.kernel import Exact, scalar
+from layertap.reference.maths.windows import pool
 
 _ERF_NODES, _ERF_END = 1024, 6
 
@@ -77,7 +79,8 @@ def softmax(x: Array, axis: Any) -> Exact:
 
 def log_softmax(x: Array, axis: Any) -> Exact:
     peak = x.max(axis, keepdims=True)
-    y = x - peak - np.log(np.exp(x - peak).sum(axis, keepdims=True))
+    others = np.where(x == peak, 0, np.exp(x - peak)).sum(axis, keepdims=True)
+    y = x - peak - np.log1p(others + ((x == peak).sum(axis, keepdims=True) - 1))
     return Exact(y, lambda: for_function(y) + for_sum(x.size // peak.size, 1) + for_sum(2, np.abs(x) + np.abs(peak)))
 
 
@@ -114,3 +117,37 @@ def normalize(
         return np.abs(scaled) * spread + offset / np.sqrt(variance) * np.abs(scale) + for_sum(2, np.abs(shift))
 
     return Exact(scaled + shift, roundoff)
+
+
+def power(a: Array, b: Array) -> Exact:
+    y = np.power(a, b)
+    # It is computed as exp(b log a), so the result inherits the rounding of its own logarithm.
+    return function(y, np.nan_to_num(y * np.log(np.abs(y))))
+
+
+def arange(start: Array, limit: Array, delta: Array) -> Exact:
+    first, end, step = scalar(start), scalar(limit), scalar(delta)
+    if start.dtype.kind != "f":
+        return Exact(np.arange(first, end, step))
+    # The length is defined by float32 arithmetic, and kernels add the step again and again.
+    count = np.arange(math.ceil((np.float32(end) - np.float32(first)) / np.float32(step)))
+    return Exact(first + count * step, lambda: (count + for_sum(1, 1)) * (abs(first) + count * abs(step)))
+
+
+def reverse_sequences(x: Array, lengths: Sequence[int], batch_axis: int, time_axis: int) -> Array:
+    y = x.copy()
+    source, target = (np.moveaxis(each, (batch_axis, time_axis), (0, 1)) for each in (x, y))
+    for batch, length in enumerate(lengths):
+        target[batch, :length] = source[batch, :length][::-1]
+    return y
+
+
+def local_response(x: Array, axis: int, reach: tuple[int, int], bias: float, alpha: float, beta: float) -> Exact:
+    """x / (bias + alpha * the sum of squares from `reach` channels before to after) ** beta."""
+    rows = np.moveaxis(x * x, axis, -1)
+    sums = pool(rows.reshape(-1, x.shape[axis], 1), Window([sum(reach) + 1], [1], [1]), [reach], np.add, 0)
+    base = bias + alpha * np.moveaxis(sums.reshape(rows.shape), -1, axis)
+    y = x * base**-beta
+    # A running sum over the channels carries the rounding of every square that passed through it.
+    carried = for_sum(2 * x.shape[axis], alpha * (x * x).sum(axis, keepdims=True)) / base
+    return Exact(y, lambda: 2 * for_product(y) + np.abs(beta * y) * carried)

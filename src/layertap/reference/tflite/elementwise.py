@@ -8,6 +8,7 @@ import numpy as np
 from layertap.graph import Array, limits, numpy_type
 from layertap.reference.allowance import GATE_STEP, TABLE_SEGMENTS, for_product
 from layertap.reference.kernel import Call, Exact, undefined_where
+from layertap.reference.maths import functions
 from layertap.reference.maths.bounded import Arithmetic, Bounded
 from layertap.reference.maths.functions import divide_integers, function, gelu, product, sigmoid, total
 from layertap.reference.tflite.conventions import ACTIVATIONS, table
@@ -116,9 +117,7 @@ def floor_modulo(a: Array, b: Array) -> Exact:
 
 @table.kernel("POW")
 def power(a: Array, b: Array) -> Exact:
-    y = np.power(a, b)
-    # It is computed as exp(b log a), so the result inherits the rounding of its own logarithm.
-    return function(y, np.nan_to_num(y * np.log(np.abs(y))))
+    return functions.power(a, b)
 
 
 @table.kernel("SQUARED_DIFFERENCE")

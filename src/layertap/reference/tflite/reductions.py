@@ -4,13 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from layertap.dialects.window import Window
 from layertap.graph import Array
 from layertap.reference.allowance import INT16_SOFTMAX_STEPS_PER_CLASS, STEPS, for_product, for_sum
 from layertap.reference.kernel import Call, Exact, ints, scalar
 from layertap.reference.maths import functions, selection
 from layertap.reference.maths.functions import linear
-from layertap.reference.maths.windows import pool
 from layertap.reference.tflite.conventions import table
 
 _L2_EPSILON = 1e-6
@@ -108,12 +106,7 @@ def rms_norm(x: Array, gamma: Array, *, epsilon: float) -> Exact:
 
 @table.kernel("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(x: Array, *, radius: int, bias: float, alpha: float, beta: float) -> Exact:
-    window = Window([2 * radius + 1], [1], [1])
-    squares = pool((x * x).reshape(-1, x.shape[-1], 1), window, [(radius, radius)], np.add, 0).reshape(x.shape)
-    y = x * (bias + alpha * squares) ** -beta
-    # A running sum over the channels carries the rounding of every square that passed through it.
-    carried = for_sum(2 * x.shape[-1], alpha * (x * x).sum(-1, keepdims=True)) / (bias + alpha * squares)
-    return Exact(y, lambda: 2 * for_product(y) + np.abs(beta * y) * carried)
+    return functions.local_response(x, -1, (radius, radius), bias, alpha, beta)
 
 
 def _segments(x: Array, ids: Array, count: int, combine: np.ufunc, empty: Any) -> Array:

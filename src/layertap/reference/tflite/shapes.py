@@ -1,12 +1,10 @@
 """Operators that rearrange, join, split or pad."""
 
-import math
-
 import numpy as np
 
 from layertap.graph import Array
-from layertap.reference.allowance import for_sum
 from layertap.reference.kernel import Exact, ints, scalar
+from layertap.reference.maths import functions
 from layertap.reference.tflite.conventions import table
 
 
@@ -91,12 +89,7 @@ def fill(shape: Array, value: Array) -> Array:
 
 @table.kernel("RANGE")
 def arange(start: Array, limit: Array, delta: Array) -> Exact:
-    first, end, step = scalar(start), scalar(limit), scalar(delta)
-    if start.dtype.kind != "f":
-        return Exact(np.arange(first, end, step))
-    # The length is defined by float32 arithmetic, and kernels add the step again and again.
-    count = np.arange(math.ceil(abs((np.float32(end) - np.float32(first)) / np.float32(step))))
-    return Exact(first + count * step, lambda: (count + for_sum(1, 1)) * (abs(first) + count * abs(step)))
+    return functions.arange(start, limit, delta)
 
 
 @table.moves("REVERSE_V2")
@@ -106,11 +99,7 @@ def reverse(x: Array, axes: Array) -> Array:
 
 @table.moves("REVERSE_SEQUENCE")
 def reverse_sequence(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int) -> Array:
-    y = x.copy()
-    source, target = (np.moveaxis(each, (batch_dim, seq_dim), (0, 1)) for each in (x, y))
-    for batch, length in enumerate(ints(lengths)):
-        target[batch, :length] = source[batch, :length][::-1]
-    return y
+    return functions.reverse_sequences(x, ints(lengths), batch_dim, seq_dim)
 
 
 @table.moves("PAD", "PADV2")

@@ -1,0 +1,36 @@
+"""`layertap reduce`."""
+
+from typing import Any
+
+import click
+
+from layertap.backends.catalog import open_backend
+from layertap.cli.options import backend_options, input_options, json_option, suspect_option, tolerance_options
+from layertap.cli.output import FINE, INCOMPLETE, say, write_json
+from layertap.files import check_writable
+from layertap.formats import default_backend
+
+
+@click.command()
+@click.argument("model")
+@suspect_option
+@click.option("-o", "--output", "folder", required=True, metavar="DIR", help="Where to put a folder for each finding.")
+@click.option("--scramble", is_flag=True, help="Replace weights and names, if the fault survives that.")
+@input_options
+@backend_options
+@tolerance_options
+@json_option
+def reduce(model: str, backend: str | None, json_path: str | None, **options: Any) -> None:
+    """Cut a model down to what shows each fault, with a script for a bug report."""
+    with open_backend(backend or default_backend(model), options["python"], options["timeout"]) as suspect:
+        from layertap.analysis.reduce import reduce as run_reduce
+        from layertap.inputs.samples import source_files
+        from layertap.report.reduce_terminal import render
+
+        if json_path not in (None, "-"):
+            check_writable(json_path, keep=[model, *source_files(options["inputs"])])
+        result = run_reduce(model, suspect, **options)
+    if json_path != "-":
+        say(render(result))
+    write_json(json_path, "reduce", result)
+    raise click.exceptions.Exit(FINE if any(each.folder for each in result.reproducers) else INCOMPLETE)

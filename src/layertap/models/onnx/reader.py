@@ -1,0 +1,240 @@
+"""An ONNX model as a graph."""
+
+import heapq
+import itertools
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from layertap.dialects.onnx import TYPE_CODES, TYPES
+from layertap.dialects.onnx_qdq import DEQUANTIZE, OUTPUT_SCALE, fixed_quantization
+from layertap.errors import InputError
+from layertap.graph import Graph, Layer, Tensor, input_layer, output_layer
+from layertap.models.onnx import constants
+from layertap.models.onnx.inference import graphs_in, inferred_types
+from layertap.models.onnx.origin import FUNCTION, NodeSource, Origin, outline
+
+_OLDEST_OPSET = 7
+_QUANTIZED = ("int8", "uint8", "int16", "uint16", "int4", "uint4")
+
+
+class _Damaged(Exception):
+    pass
+
+
+def read(content: Any, path: Path) -> Graph:
+    try:
+        model = onnx.ModelProto.FromString(memoryview(content))
+        if not model.graph.output:
+            raise _Damaged("it has no graph with outputs")
+        opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=None)
+        if not model.opset_import:
+            raise _Damaged("it names no opset")
+        if opset is not None and not _OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
+            way_out = (
+                "Convert it with onnx.version_converter"
+                if opset < _OLDEST_OPSET
+                else "Upgrade onnx, or export it for one of those"
+            )
+            known = f"{_OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}"
+            raise InputError(f"{path} uses opset {opset}; layertap reads {known}. {way_out}.")
+        return _Reader(Origin(path, model), model, itertools.count()).main()
+    except (_Damaged, DecodeError, onnx.checker.ValidationError) as error:
+        cause = str(error)
+    except (KeyError, ValueError, IndexError, TypeError, AttributeError, RecursionError, RuntimeError) as error:
+        cause = f"its records contradict each other ({error})"
+    raise InputError(f"{path} is a truncated or damaged ONNX model: {cause}. Copy or export it again.")
+
+
+def _free_names(graph: Any) -> list[str]:
+    """What a body reads from the scopes around it."""
+    own = {each.name for each in (*graph.input, *graph.initializer)} | {
+        name for node in graph.node for name in node.output
+    }
+    own |= {each.values.name for each in graph.sparse_initializer}
+    read = [name for node in graph.node for name in _reads(node)] + [each.name for each in graph.output]
+    return [name for name in dict.fromkeys(read) if name not in own]
+
+
+def _captures(node: Any) -> list[str]:
+    return list(dict.fromkeys(name for each in node.attribute if each.HasField("g") for name in _free_names(each.g)))
+
+
+def _reads(node: Any) -> list[str]:
+    return [*filter(None, node.input), *_captures(node)]
+
+
+def _in_order(nodes: Any) -> list[int]:
+    """The standard asks for sorted nodes, but quantizers leave them otherwise and runtimes don't mind."""
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    needs = [{makers[name] for name in _reads(node) if name in makers} for node in nodes]
+    readers = defaultdict(list)
+    for index, found in enumerate(needs):
+        for maker in found:
+            readers[maker].append(index)
+    ready, order = [index for index, found in enumerate(needs) if not found], []
+    while ready:
+        order.append(done := heapq.heappop(ready))
+        for index in readers[done]:
+            needs[index].remove(done)
+            if not needs[index]:
+                heapq.heappush(ready, index)
+    if len(order) < len(nodes):
+        raise _Damaged("its nodes form a circle")
+    return order
+
+
+def _tensor(name: str, kind: Any, source: Any = None) -> Tensor:
+    if kind is None or not kind.HasField("tensor_type"):
+        dtype = "sequence" if kind and kind.HasField("sequence_type") else "variant"
+        return Tensor(name, (), dtype, rank_known=False, source=source or (kind and onnx.ValueInfoProto(type=kind)))
+    described = kind.tensor_type
+    sizes = [dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in described.shape.dim]
+    return Tensor(
+        name,
+        tuple(1 if size is None else size for size in sizes),
+        TYPES[described.elem_type] if described.elem_type else "variant",
+        dynamic_axes=tuple(axis for axis, size in enumerate(sizes) if size is None),
+        rank_known=described.HasField("shape"),
+        source=source,
+    )
+
+
+class _Reader:
+    def __init__(self, origin: Origin, model: Any, numbers: Iterator[int]) -> None:
+        self.origin, self.model, self.numbers = origin, model, numbers
+        self.opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
+        self.functions = {(each.domain, each.name) for each in model.functions}
+
+    def main(self) -> Graph:
+        protos = list(graphs_in(self.model.graph))
+        # Keeping the records keeps their identities.
+        self.types = dict(zip(map(id, protos), inferred_types(self.model), strict=True))
+        self.protos = protos
+        return self._graph(protos[0], {}, [])
+
+    def _graph(self, proto: Any, outer: Any, captured: list[Tensor]) -> Graph:
+        """`captured` become inputs after the body's own; constants of the `outer` scopes are simply shared."""
+        types, path = self.types[id(proto)], self.origin.path
+        graph = Graph([], proto.name or "main", next(self.numbers), "onnx", origin=self.origin)
+        scope: Any = ChainMap(
+            {each.name: constants.constant(each, each.name, path) for each in proto.initializer}, outer
+        )
+        scope.update(
+            {
+                each.values.name: constants.sparse_constant(each, each.values.name, path)
+                for each in proto.sparse_initializer
+            }
+        )
+        for node in proto.node:
+            if node.op_type == "Constant" and node.domain in ("", "ai.onnx"):
+                scope[node.output[0]] = constants.node_constant(node, path)
+        declared = {each.name: each for each in (*proto.value_info, *proto.input, *proto.output)}
+        inputs = [
+            _tensor(each.name, types.get(each.name), each) for each in proto.input if each.name not in scope.maps[0]
+        ]
+        for tensor in (*(self._with_input_scale(each, proto, scope) for each in inputs), *map(replace, captured)):
+            scope[tensor.name] = tensor
+            graph.layers.append(input_layer(tensor))
+        names = Counter(node.name for node in proto.node)
+        for index in _in_order(proto.node):
+            node = proto.node[index]
+            if not (node.op_type == "Constant" and node.domain in ("", "ai.onnx")):
+                layer = self._layer(node, scope)
+                layer.index = index
+                layer.name = (
+                    node.name if node.name and names[node.name] == 1 else f"{layer.operator}:{graph.index}:{index}"
+                )
+                layer.outputs = [
+                    _tensor(name, types.get(name), declared.get(name))
+                    if name
+                    else Tensor(f"{layer.name}:{slot}", (), "omitted")
+                    for slot, name in enumerate(node.output)
+                ]
+                if layer.operator in OUTPUT_SCALE and layer.outputs[0].dtype in _QUANTIZED:
+                    quantization = fixed_quantization(layer.inputs, OUTPUT_SCALE[layer.operator])
+                    layer.outputs[0] = replace(layer.outputs[0], quantization=quantization)
+                if (node.domain, node.op_type) in self.functions:
+                    layer.subgraphs[FUNCTION] = self._function_body(node, layer, types)
+                scope.update({tensor.name: tensor for tensor in layer.outputs})
+                graph.layers.append(layer)
+        graph.layers += [output_layer(_find(scope, each.name)) for each in proto.output]
+        self.origin.outlines[graph.index] = outline(graph)
+        return graph
+
+    def _with_input_scale(self, tensor: Tensor, proto: Any, scope: Any) -> Tensor:
+        """An integer input that is dequantized at once can be fed real values."""
+        readers = (node for node in proto.node if node.op_type in DEQUANTIZE and node.input[0] == tensor.name)
+        node = next(readers, None) if tensor.dtype in _QUANTIZED else None
+        if node is None or not all(name in scope for name in filter(None, node.input[1:])):
+            return tensor
+        return replace(tensor, quantization=fixed_quantization([scope.get(name) for name in node.input], 1))
+
+    def _layer(self, node: Any, scope: Any) -> Layer:
+        domain = "" if node.domain == "ai.onnx" else node.domain
+        outer = [_find(scope, name) for name in _captures(node)]
+        fixed, moving = ([each for each in outer if (each.constant is None) == wanted] for wanted in (False, True))
+        layer = Layer(
+            f"{domain}.{node.op_type}" if domain else node.op_type,
+            [*(_find(scope, name) if name else None for name in node.input), *fixed, *moving],
+            [],
+            version=self.opsets.get(domain, 1),
+            format="onnx",
+            captures=(len(fixed), len(moving)),
+            source=NodeSource(node, self.origin),
+        )
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                layer.subgraphs[attribute.name] = self._graph(attribute.g, scope, moving)
+            else:
+                layer.options[attribute.name] = self._option(attribute)
+        return layer
+
+    def _option(self, attribute: Any) -> Any:
+        if attribute.HasField("t"):
+            return constants.constant(attribute.t, attribute.name, self.origin.path)
+        value = onnx.helper.get_attribute_value(attribute)
+
+        def plain(each: Any) -> Any:
+            return (
+                each.decode(errors="replace")
+                if isinstance(each, bytes)
+                else each
+                if isinstance(each, int | float)
+                else "..."
+            )
+
+        return tuple(map(plain, value)) if isinstance(value, list) else plain(value)
+
+    def _function_body(self, node: Any, layer: Layer, types: dict[str, Any]) -> Graph:
+        """The function as this call uses it, with the call's attributes and types filled in."""
+        from onnx import inliner
+
+        call = onnx.NodeProto()
+        call.CopyFrom(node)
+        call.input[:] = [name and f"{name}:{slot}" for slot, name in enumerate(node.input)]
+        given = [(name, tensor) for name, tensor in zip(call.input, layer.inputs, strict=True) if tensor]
+        inputs = [_value_info(name, tensor, types.get(tensor.name)) for name, tensor in given]
+        outputs = [onnx.ValueInfoProto(name=name, type=types.get(name)) for name in filter(None, node.output)]
+        alone = onnx.ModelProto(
+            ir_version=self.model.ir_version, opset_import=self.model.opset_import, functions=self.model.functions
+        )
+        alone.graph.CopyFrom(onnx.helper.make_graph([call], node.op_type, inputs, outputs))
+        return _Reader(self.origin, inliner.inline_local_functions(alone), self.numbers).main()
+
+
+def _value_info(name: str, tensor: Tensor, kind: Any) -> Any:
+    if tensor.constant is None:
+        return onnx.ValueInfoProto(name=name, type=kind)
+    return onnx.helper.make_tensor_value_info(name, TYPE_CODES[tensor.dtype], tensor.shape)
+
+
+def _find(scope: Any, name: str) -> Tensor:
+    if name not in scope:
+        raise _Damaged(f"it reads {name!r}, which nothing provides")
+    return scope[name]

@@ -1,0 +1,29 @@
+"""ONNX's operators, each a thin entry over the shared maths. Importing a family registers it."""
+
+from layertap.reference.onnx import (
+    control,
+    convolution,
+    elementwise,
+    indexing,
+    microsoft,
+    quantized,
+    recurrent,
+    reductions,
+    sampling,
+    shapes,
+)
+from layertap.reference.onnx.conventions import table
+
+__all__ = [
+    "control",
+    "convolution",
+    "elementwise",
+    "indexing",
+    "microsoft",
+    "quantized",
+    "recurrent",
+    "reductions",
+    "sampling",
+    "shapes",
+    "table",
+]

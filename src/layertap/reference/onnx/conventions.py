@@ -1,0 +1,96 @@
+"""What ONNX's operators have in common: attributes, the types that we claim, and QDQ groups."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from layertap.dialects.onnx_qdq import group_of
+from layertap.graph import Array, Layer
+from layertap.reference.allowance import DYNAMIC_RANGE
+from layertap.reference.kernel import Call, Exact, Kernel, Table, Unknown, as_results
+
+_CLAIMED = {
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)),
+    *("bool", "float16", "bfloat16", "float32", "float64", "sequence", "omitted"),
+}
+# These repeat what the tensors already say, or choose a precision that is at least the tensors' own.
+_NO_EFFECT = {
+    "kernel_shape",
+    "stash_type",
+    "to",
+    "dtype",
+    "output_dtype",
+    "saturate",
+    "round_mode",
+    "hidden_size",
+    "seed",
+}
+
+
+class _OnnxTable(Table):
+    def find(self, layer: Layer) -> Kernel | None:
+        return self.kernels.get("(function)" if "function" in layer.subgraphs else layer.operator)
+
+    def prepare(self, kernel: Kernel, call: Call) -> list[Array | None]:
+        """Integers are plain integers here: only a quantized operator knows their scale."""
+        for dtype in {each.dtype for each in (*call.layer.operands, *call.layer.outputs)} - _CLAIMED:
+            raise Unknown(f"the reference has no {call.layer.operator} for the type {dtype}")
+        group = group_of(call.layer)
+        inputs: list[Array | None] = []
+        for slot, (tensor, stored) in enumerate(zip(call.layer.inputs, call.stored, strict=True)):
+            if group and (via := group.dequantizers[slot]):
+                inputs.append(self._member(via, stored, call).value)
+            elif (
+                tensor
+                and stored is not None
+                and tensor.is_float
+                and not kernel.raw
+                and not (kernel.moves and stored.itemsize > 2)
+            ):
+                inputs.append(stored.astype(np.float64))
+            else:
+                inputs.append(stored)
+        return inputs
+
+    def _member(self, layer: Layer, first: Array | None, call: Call) -> Exact:
+        """A layer of a group, unrounded, on `first` and its own constants."""
+        kernel = self.kernels[layer.operator]
+        inner = Call(layer, [first, *(tensor.data if tensor else None for tensor in layer.inputs[1:])], call.evaluator)
+        return self.apply(kernel, self.prepare(kernel, inner), inner)[0]
+
+    def apply(self, kernel: Kernel, inputs: list[Array | None], call: Call) -> list[Exact]:
+        wanted, layer = kernel.keywords(), call.layer
+        keywords: dict[str, Any] = {name: value for name, value in layer.options.items() if name in wanted}
+        for name in (
+            layer.options.keys() - keywords.keys() - _NO_EFFECT - set(kernel.reads)
+            if "function" not in layer.subgraphs
+            else ()
+        ):
+            raise Unknown(f"the reference doesn't know {layer.operator}'s attribute {name}")
+        keywords |= {name: value for name, value in (("call", call), ("opset", layer.version)) if name in wanted}
+        while inputs and inputs[-1] is None:
+            inputs = inputs[:-1]
+        results = as_results(kernel.function(*inputs, **keywords))
+        if group := group_of(layer):
+            result = results[0]
+            for activation in group.tail[:-1]:
+                result.value = self._member(activation, result.value, call).value
+            if not group.tail:
+                x, weights = np.asarray(inputs[0]), np.asarray(inputs[1])
+                reach = as_results(kernel.function(np.ones_like(x), np.abs(weights), **keywords))[0].value
+                result.extra = DYNAMIC_RANGE * np.abs(x).max(initial=0) * np.abs(reach)
+        return results
+
+
+def filled(given: Sequence[Any], count: int) -> list[Any]:
+    """`count` inputs, with None for the optional ones that are left out."""
+    return [*given, *[None] * count][:count]
+
+
+def opt(values: Array | None, default: Any) -> Any:
+    """An optional scalar input."""
+    return default if values is None else values.reshape(-1)[0].item()
+
+
+table = _OnnxTable()
