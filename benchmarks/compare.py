@@ -40,12 +40,16 @@ def jobs(shared: Path, scratch: Path) -> list[Job]:
 
     dump = [*LAYERTAP, "run", model, "-i", sample, "--all-layers", "--dump", scratch / "ours.npz"]
     armnn = ["/usr/bin/python3", Path(__file__).with_name("armnn_debug.py"), model, pixel_file]
+    # The peer runs first, and leaves the log that layertap then checks.
+    log = scratch / "armnn.log"
+    write_log = ["sh", "-c", 'exec "$@" > "$0"', log, *armnn]
     onnx_model = shared / "pairs/mnv2_float.onnx"
     np.save(planar := scratch / "nchw.npy", np.load(sample).transpose(0, 3, 1, 2))
     polygraphy = ["sh", shared / "baselines/pg_compare.sh", onnx_model, onnx_model, planar, 1]
     return [
         Job("onnx", [*LAYERTAP, "check", onnx_model, "-i", planar], polygraphy, 1 / 3),
         Job("dump", dump, [*baseline("hand_dump.py"), model, sample, 1, scratch / "peer.npz"], 1.5),
+        Job("log", [*LAYERTAP, "check", model, "--observed", log], write_log, 1.0),
         Job("records", [*LAYERTAP, "run", model, "-i", pixel_file, "--debug"], armnn, 1.0),
         Job(
             "check",
@@ -97,11 +101,11 @@ def main() -> None:
             if arguments.names and job.name not in arguments.names:
                 continue
             # The memory runs warm the caches. Alternating the rest spreads the machine's noise over both.
-            memory = megabytes(job.ours), megabytes(job.peer)
+            peer_memory, memory = megabytes(job.peer), megabytes(job.ours)
             rounds = [(seconds(job.ours), seconds(job.peer)) for _ in range(arguments.rounds)]
             ours, peer = map(statistics.median, zip(*rounds, strict=True))
             times = f"{ours:>8.2f} s{peer:>7.2f} s{ours / peer:>7.2f}{job.target:>8.2f}"
-            print(f"{job.name:<12}{times}{memory[0]:>8.0f} MB{memory[1]:>6.0f} MB", flush=True)
+            print(f"{job.name:<12}{times}{memory:>8.0f} MB{peer_memory:>6.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

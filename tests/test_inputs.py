@@ -1,5 +1,7 @@
 """Files and arrays as samples."""
 
+import wave
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -123,3 +125,85 @@ def test_bad_inputs_name_the_cause(tmp_path, given, says):
     (tmp_path / "short.raw").write_bytes(b"abc")
     with pytest.raises(lt.InputError, match=says):
         fed(given, ("a", (2,)), ("b", (2,), "int32"))
+
+
+TABLE = [[0.5, -1.25, 3.0], [4.0, 1e-3, 6.0]]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("x.csv", "0.5,-1.25,3\n4,1e-3,6"),
+        ("X.CSV", "\ufeffRecorded today\r\n\r\na;b;c\r\n0,5;-1,25;3\r\n;;\r\n4;1,0E-03;6\r\n"),
+        ("x.tsv", "0.5\t-1.25\t3\t\r4\t0.001\t6\t\r".encode("utf-16")),
+        ("x.csv", ",0,1,2\n0,0.5,-1.25,3\n1,4,0.001,6\n"),
+        ("x.csv", '0,1,2\n"0.5","\u22121.25","3"\n"4","0.001","6"\n'),
+        ("x.txt", "[12:00:01] \x1b[32m0.5 -1.25 3\x1b[0m\n[12:00:02] 4 0.001 6\n"),
+        ("x.json", "[[0.5, -1.25, 3], [4, 0.001, 6]]"),
+        ("x.json", '{"x": [[0.5, -1.25, 3], [4, 0.001, 6]]}'),
+    ],
+)
+def test_text_as_people_save_it(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    np.testing.assert_allclose(np.concatenate(fed(name, ("x", (1, 3)))), TABLE)
+
+
+@pytest.mark.parametrize(
+    ("content", "says"),
+    [("1,2,3\n4,,6", "line 2: an empty cell"), ("1,n/a,3\n4,5,6", "line 1: 'n/a'"), ("1,2\n3,4\n5,6", "has shape")],
+)
+def test_ambiguous_text_names_the_cause(tmp_path, content, says):
+    (tmp_path / "x.csv").write_text(content)
+    with pytest.raises(lt.InputError, match=says):
+        fed("x.csv", ("x", (1, 3)))
+
+
+def test_whole_numbers_in_text_are_stored_values_however_spelled(tmp_path):
+    for content, stored in (("3, -4", [3, -4]), ("3.0 -4.0", [3, -4]), ("3.5 -4", [-3, -18])):
+        (tmp_path / "x.txt").write_text(content)
+        assert fed("x.txt", ("x", (2,), *INT8))[0].tolist() == stored
+
+
+def test_unusual_arrays_give_the_clean_result():
+    for variant in (np.asfortranarray(TABLE), np.array(TABLE, ">f4"), np.float64(TABLE)):
+        np.save("x.npy", variant)
+        (sample,) = fed("x.npy", ("x", (2, 3)))
+        assert sample.flags.c_contiguous and sample.tobytes() == np.float32(TABLE).tobytes()
+
+
+def test_rotated_grey_and_transparent_pictures():
+    pixels = np.random.default_rng(0).integers(0, 256, (5, 6), np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(pixels)).save("rotated.png", exif=exif)
+    Image.fromarray(pixels).convert("RGBA").save("alpha.png")
+    for name in ("rotated.png", "alpha.png"):
+        np.testing.assert_array_equal(fed(name, ("x", (1, 5, 6, 3), "uint8"))[0][0], np.dstack([pixels] * 3))
+
+
+def test_wav_is_mixed_scaled_and_fitted():
+    with wave.open("x.wav", "wb") as file:
+        file.setparams((2, 2, 16000, 0, "NONE", ""))
+        file.writeframes(np.int16([16384, 0, -32768, -32768]).tobytes())
+    assert fed("x.wav", ("x", (1, 3)))[0].tolist() == [[0.25, -1, 0]]
+
+
+def test_hdf5_goes_by_name_position_or_key():
+    with pytest.importorskip("h5py").File("x.h5", "w") as file:
+        file["value/0"], file["other"] = np.array([1], ">f4"), [2.0]
+    assert fed("x.h5", ("x", (1,))) == [1] and fed("x.h5:other", ("x", (1,))) == [2]
+
+
+def test_an_onnx_tensor_is_read():
+    onnx = pytest.importorskip("onnx")
+    onnx.save_tensor(onnx.numpy_helper.from_array(np.float32([7])), "input_0.pb")
+    assert fed("input_0.pb", ("x", (1,))) == [7]
+
+
+def test_patterns_and_list_files(tmp_path):
+    for number in (10, 2):
+        np.float32([number]).tofile(f"s{number}.raw")
+    (tmp_path / "list.txt").write_text("# samples\r\ns10.raw\r\n\r\ns2.raw\r\n")
+    (tmp_path / "pairs.txt").write_text("b:=s10.raw a:=s2.raw\n")
+    assert fed("s*.raw", ("x", (1,))) == [2, 10] and fed("list.txt", ("x", (1,))) == [10, 2]
+    assert fed("pairs.txt", ("a", (1,)), ("b", (1,))) == [2]

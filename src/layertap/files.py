@@ -109,3 +109,21 @@ def write_new(folder: Path, names: Iterable[str], write: Callable[[BinaryIO], ob
         with open(partial, "xb") as stream:
             write(stream)
         return next(folder / name for name in names if move_if_free(partial, folder / name))
+
+
+def natural_order(path: Path) -> list[int | str]:
+    """A sort key under which s2 comes before s10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]{1,18})", str(path)))]
+
+
+def folder_files(folder: Path, deep: bool = False) -> list[Path]:
+    """A folder's files in natural order, without hidden ones and what file managers leave."""
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if deep and not name.startswith((".", "__MACOSX"))]
+        found += [
+            Path(parent, name) for name in names if name[0] != "." and name.lower() not in ("thumbs.db", "desktop.ini")
+        ]
+    if not (files := sorted(filter(Path.is_file, found), key=natural_order)):
+        raise InputError(f"{folder} has no files in it. Check the path.")
+    return files

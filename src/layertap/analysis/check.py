@@ -4,7 +4,8 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from layertap import models
 from layertap.analysis.inspection import Inspection
@@ -18,15 +19,24 @@ from layertap.errors import InputError
 from layertap.files import PathLike
 from layertap.formats import DEFAULT_BACKENDS, default_backend
 from layertap.graph import Graph
-from layertap.inputs import InputOptions, gather, with_shapes
+from layertap.inputs import InputOptions, Samples, gather, with_loader, with_shapes
 from layertap.runtime.options import OptimizerOptions
 from layertap.runtime.runtime import Runtime
+
+if TYPE_CHECKING:
+    from layertap.dumps.matching import Matched
+
+#: What stands for the backend when a dump is judged.
+_RECORDING = "observed"
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckOptions:
     """The keywords of `check`. Each is the command line's option of that name."""
 
+    observed: PathLike | None = None
+    map: PathLike | Mapping[str, str | None] | None = None
+    loader: str | None = None
     samples: int | None = None
     seed: int = 0
     stateful: bool = False
@@ -68,34 +78,64 @@ def inspected(
     model: PathLike | Graph, backend: str | Backend | None, inputs: Any, options: CheckOptions
 ) -> Iterator[Inspection]:
     """A finished check, whose runtime is still there for more questions."""
+    name = _backend_name(model, backend, options)
+    tolerance, inputs = Tolerance(options.atol, options.rtol, options.steps), with_loader(inputs, options.loader)
+    with Runtime(python=options.python, timeout=options.timeout) as runtime:
+        if isinstance(backend, Backend):
+            runtime.adopt(backend)
+        suspect = None if name == _RECORDING else runtime.backend(name)
+        graph = model if isinstance(model, Graph) else models.load(model, options.signature)
+        shaped = with_shapes(graph, options.shapes or {})
+        result = CheckResult(graph.name if isinstance(model, Graph) else os.fspath(model), name)
+        numbers = {each: each.index if each.origin else i for i, each in enumerate((graph, *graph.bodies()))}
+        settings = OptimizerOptions(
+            reduce_fp32_to_fp16=options.fp16,
+            reduce_fp32_to_bf16=options.bf16,
+            model_options={name: options.backend_options or {}} if suspect else {},
+        )
+        settings.validate()
+        inspection = Inspection(Subject(runtime, name, settings), tolerance, result, numbers, options.stateful)
+        if suspect:
+            require_reader([name], graph.format)
+            data = gather(shaped, inputs, options.reading(not entry(name).resizes))
+            result.inputs = data.describe()
+            inspection.run(graph, data)
+            if result.failure is None or result.failure.kind == "refused":
+                result.runtime = suspect.version()
+        else:
+            nothing = inputs is None or (isinstance(inputs, list | tuple) and not inputs)
+            given = None if nothing else gather(shaped, inputs, options.reading(True))
+            result.inputs = given.describe() if given else dict.fromkeys(graph.named_inputs(), "the dump")
+            inspection.run_recorded(graph, _matched(graph, given, options), options.samples)
+        result.layers.sort(key=lambda layer: (layer.subgraph != graph.index, layer.subgraph, layer.index))
+        result.notes += _notes(graph, result, options.stateful)
+        yield inspection
+
+
+def _backend_name(model: PathLike | Graph, backend: str | Backend | None, options: CheckOptions) -> str:
+    if options.observed is not None:
+        if backend is not None:
+            raise InputError("Give a backend to run, or a dump with --observed, not both.")
+        return _RECORDING
+    if options.map is not None:
+        raise InputError("--map pairs a dump's names with the model's. Add --observed DUMP, or drop it.")
     default = DEFAULT_BACKENDS[model.format] if isinstance(model, Graph) else default_backend(model)
     name = backend.name if isinstance(backend, Backend) else entry(backend or default).name
     if name == "reference":
         raise InputError(
             "The reference is the judge, so checking it can't fail. Choose a real backend, such as xnnpack."
         )
-    tolerance = Tolerance(options.atol, options.rtol, options.steps)
-    with Runtime(python=options.python, timeout=options.timeout) as runtime:
-        if isinstance(backend, Backend):
-            runtime.adopt(backend)
-        suspect = runtime.backend(name)
-        graph = model if isinstance(model, Graph) else models.load(model, options.signature)
-        require_reader([name], graph.format)
-        data = gather(with_shapes(graph, options.shapes or {}), inputs, options.reading(not entry(name).resizes))
-        result = CheckResult(graph.name if isinstance(model, Graph) else os.fspath(model), name, inputs=data.describe())
-        numbers = {each: each.index if each.origin else i for i, each in enumerate((graph, *graph.bodies()))}
-        settings = OptimizerOptions(
-            reduce_fp32_to_fp16=options.fp16,
-            reduce_fp32_to_bf16=options.bf16,
-            model_options={name: options.backend_options or {}},
-        )
-        inspection = Inspection(Subject(runtime, name, settings), tolerance, result, numbers, options.stateful)
-        inspection.run(graph, data)
-        if result.failure is None or result.failure.kind == "refused":
-            result.runtime = suspect.version()
-        result.layers.sort(key=lambda layer: (layer.subgraph != graph.index, layer.subgraph, layer.index))
-        result.notes += _notes(graph, result, options.stateful)
-        yield inspection
+    if name == "command" and options.stateful:
+        raise InputError("Each call of a command starts afresh. Record the samples in one run, and use --observed.")
+    return name
+
+
+def _matched(graph: Graph, given: Samples | None, options: CheckOptions) -> "Matched":
+    from layertap.dumps.matching import Matched
+    from layertap.dumps.names import read_map
+
+    mapping = options.map if options.map is None or isinstance(options.map, Mapping) else read_map(Path(options.map))
+    return Matched(graph, options.observed or "", mapping, given)
 
 
 def _notes(graph: Graph, result: CheckResult, stateful: bool) -> list[str]:
@@ -104,4 +144,6 @@ def _notes(graph: Graph, result: CheckResult, stateful: bool) -> list[str]:
         notes.append(f"Other signatures were not checked: {', '.join(graph.other_entries)}. Use --signature.")
     if any(map(is_stateful, graph.operations)) and not (stateful and result.samples > 1) and not result.failure:
         notes.append("The model has state. To check that it is carried over, give several samples and --stateful.")
+    if result.observed and len(result.findings) > max(2, 0.8 * result.observed.matched):
+        notes.append("Nearly everything is wrong: is this the dump of another model, or of other weights?")
     return notes

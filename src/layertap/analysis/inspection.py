@@ -2,24 +2,30 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from layertap.analysis import fusion
 from layertap.analysis.drift import Drift
 from layertap.analysis.fusion import Sample
-from layertap.analysis.judge import Judge, SecondOpinion, Values
+from layertap.analysis.hiding import measure_hiding
+from layertap.analysis.judge import Blur, Judge, SecondOpinion, Values
 from layertap.analysis.measure import Tolerance
 from layertap.analysis.precision import first_judgement
 from layertap.analysis.probe import Probe, Subject
 from layertap.analysis.record import Record
-from layertap.analysis.results import CheckResult, Failure, Finding
+from layertap.analysis.results import CheckResult, Failure, Finding, Observed
 from layertap.analysis.second_opinion import second_opinion
 from layertap.dialects import dialect, is_stateful
 from layertap.errors import InputError, RuntimeFailure
 from layertap.graph import Array, Graph, Layer, Tensor, cut
 from layertap.reference import Precision
+
+if TYPE_CHECKING:
+    from layertap.dumps.matching import Matched
 
 _UNTOUCHED_ORDER = (None, "identical", "rounding", "differs")
 
@@ -51,7 +57,7 @@ class Inspection:
         return functools.partial(second_opinion, self.subject, graph)
 
     def run(self, graph: Graph, samples: Iterable[Sample]) -> None:
-        self._done, self._not_run = {graph}, 0
+        self._done, self._not_run, self._live = {graph}, 0, True
         check = _GraphCheck(self, graph, self.numbers[graph], self.stateful)
         try:
             check.run(samples)
@@ -65,6 +71,24 @@ class Inspection:
             self.result.notes.append(
                 f"Not checked: {self._not_run} layers in branches that these inputs don't take and can't run."
             )
+
+    def run_recorded(self, graph: Graph, matched: "Matched", most: int | None) -> None:
+        self._done, self._not_run, self._live = {graph}, 0, False
+        check = _GraphCheck(self, graph, self.numbers[graph], self.stateful)
+        check.read(matched, most)
+        self.result.samples, self.result.precision = check.count, check.judge.precision.name
+        self._finish(check)
+        recording, computed = matched.recording, len(matched.tensors - set(graph.inputs))
+        self.result.observed = Observed(
+            recording.path,
+            recording.format,
+            computed,
+            [*matched.unmatched],
+            [*matched.assumed],
+            recording.cut_off,
+            check.dump_next(),
+        )
+        self.result.notes += recording.notes
 
     def _finish(self, check: "_GraphCheck") -> None:
         check.report()
@@ -84,7 +108,9 @@ class Inspection:
         arguments = spare.get(caller.layer, [])
         inputs = visits or [arguments[len(arguments) - len(body.inputs) :]]
         reason = None
-        if any(map(is_stateful, body.operations)):
+        if not self._live:
+            reason = "a dump shows nothing inside a subgraph"
+        elif any(map(is_stateful, body.operations)):
             reason = "its subgraph uses the caller's state, so it can't be run alone"
         elif not all(map(dialect(body).can_tap, lifted.inputs)):
             reason = "its subgraph takes values that can't be fed to a runtime"
@@ -138,7 +164,7 @@ class _GraphCheck:
         self.arguments: dict[Layer, list[Array]] = {}
         self._delegated: set[Layer] | None = None
         self._stand_ins: set[Layer] = set()
-        self.current = 0
+        self.current, self._recorded = 0, False
         self._samples: Iterable[Sample] = ()
         self._outcomes: list[fusion.Outcome] = []
 
@@ -160,7 +186,7 @@ class _GraphCheck:
                 tapped = tapped or stack.enter_context(Probe(self._subject, self._graph, True))
                 self._delegated, self._stand_ins = tapped.delegated, tapped.stand_ins
                 observed = tapped.run(sample, fresh=not self._stateful)
-                self._add(observed)
+                self._add(observed, tapped.precision)
                 drift.finish(observed, self.judge.records)
                 untouched = untouched or stack.enter_context(Probe(self._subject, self._graph, False))
                 if self.count == 1 and untouched.integer_kernels is not None and self.subgraph == 0:
@@ -168,11 +194,54 @@ class _GraphCheck:
                     self._result.notes.append(f"Integer kernels that the runtime chose: {counts}.")
                 self._compare(observed, untouched.run(sample, fresh=not self._stateful), history)
 
-    def _add(self, observed: Values) -> None:
+    def read(self, matched: "Matched", most: int | None) -> None:
+        drift, self._recorded = Drift(self._graph), True
+        for observation in itertools.islice(matched, most):
+            for tensor in (each for each in self._graph.inputs if each not in observation.values):
+                raise InputError(
+                    f"{matched.recording.path} doesn't hold the input {tensor.name!r}. Give what the "
+                    f"device got with -i."
+                )
+            if not self._stateful:
+                self.judge.reset()
+            drift.start(
+                {name: observation.values[t] for name, t in self._graph.named_inputs().items()}, not self._stateful
+            )
+            self._add(observation.values, matched.recording.precision, observation.blur)
+            drift.finish(observation.values, self.judge.records)
+        for record in self.judge.records.values():
+            if record.region:
+                measure_hiding(record.region)
+
+    def dump_next(self) -> list[str]:
+        """All that a short doubtful region hides, the quarters of a long one, and outputs that weren't seen."""
+        wanted: list[Tensor] = []
+        regions = [record.region for record in self.judge.records.values() if record.region]
+        for region in [each for each in regions if each.measure.wrong] or [
+            each for each in regions if not each.conclusive
+        ]:
+            hidden = [t for layer in region.layers[:-1] for t in layer.outputs if dialect(layer).can_tap(t)]
+            wanted += hidden if len(hidden) <= 4 else [hidden[len(hidden) * quarter // 4] for quarter in (1, 2, 3)]
+        judged = {record.worst.tensor for record in self.judge.records.values() if record.worst}
+        unseen = [
+            t
+            for layer, record in self.judge.records.items()
+            for t in layer.outputs
+            if not record.worst and t not in judged
+        ]
+        return list(
+            dict.fromkeys(
+                tensor.name for tensor in (*wanted, *(each for each in unseen if each in self._graph.outputs))
+            )
+        )
+
+    def _add(self, observed: Values, declared: str | None, blur: Blur | None = None) -> None:
         if self.count:
-            self.judge.add(observed)
+            self.judge.add(observed, blur)
         else:
-            self.judge = first_judgement(self._new_judge, observed, self._delegated, self._subject.options.precision)
+            self.judge = first_judgement(
+                self._new_judge, observed, self._delegated, self._subject.options.precision, declared, blur
+            )
             for layer in (each for each in self._graph.operations if each.subgraphs):
                 values = (observed.get(tensor, tensor.data) for tensor in layer.operands)
                 self.arguments[layer] = [each for each in values if each is not None]
@@ -210,7 +279,7 @@ class _GraphCheck:
         for layer, record in records.items():
             if record.region and (len(record.region.layers) > 1 or layer.subgraphs):
                 # A body is checked by itself, which settles what its caller's region could hide.
-                record.region.conclusive |= bool(layer.subgraphs)
+                record.region.conclusive |= bool(layer.subgraphs) and not self._recorded
                 result.regions.append(record.region.region(self.subgraph))
         fused = {layer for outcome in self._outcomes for group in outcome.blamed for layer in group.layers}
         worst = max(self._outcomes, key=lambda each: (bool(each.findings), each.verdict == "differs"), default=None)

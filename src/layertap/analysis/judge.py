@@ -16,6 +16,9 @@ from layertap.graph import Array, Graph, Layer, Tensor, ancestors
 from layertap.reference import FLOAT32, Evaluator, Expected, Precision, State, Unknown, Unsupported
 
 Values = Mapping[Tensor, Array]
+Blur = Mapping[Tensor, tuple[float, float]]
+# Recomputing a float layer from this many layers back may move it by up to this share of its peak.
+_FUSED_DEPTH, _FUSED_SHARE = 5, 2.0**-14
 #: For layers that the reference lacks: who else ran them on these values, and what they gave.
 SecondOpinion = Callable[[list[Layer], Values], tuple[str, list[Expected]]]
 
@@ -45,8 +48,9 @@ class Judge:
     def reset(self) -> None:
         self._evaluator.state.clear()
 
-    def add(self, observed: Values) -> None:
-        """Judge one inference. `observed` holds its inputs too."""
+    def add(self, observed: Values, blur: Blur | None = None) -> None:
+        """Judge one inference. `observed` holds its inputs too; `blur` is what printing may have done to floats."""
+        self._blur = blur or {}
         self._sample += 1
         self._observed = observed
         #: Observed values, and the exact ones that follow from them where a tensor was not observed.
@@ -98,6 +102,8 @@ class Judge:
     def _compare(self, layer: Layer, hidden: list[Layer], expected: Expected, record: Record) -> None:
         tensor = expected.tensor
         seen, allowance = self._observed[tensor], self.tolerance.allowance(expected)
+        if tensor in self._blur:
+            allowance = allowance + self._blur[tensor][0] * np.abs(expected.value) + self._blur[tensor][1]
         result = measure(expected, seen, allowance)
         tame = not (result.wrong or result.overflowed) or self._inputs_are_tame(layer)
         if not tame:
@@ -117,6 +123,8 @@ class Judge:
         result = region.measure if region else result
         if result.wrong and (excuse := self._on_exact_producers(layer, tensor, result)):
             result, record.note = excuse, "right on the exact value of its faulty producer, which is what it read"
+        elif result.wrong and (excuse := self._as_fused(layer, expected, result)):
+            result, record.note = excuse, "right on the inputs of the layers before it, from which it was computed"
         elif result.wrong and not tame and not tensor.is_float:
             record.unchecked = "its inputs hold NaN or infinity, on which its result is undefined"
             return
@@ -142,12 +150,13 @@ class Judge:
         """Judge the layer together with the unobserved ones before it, if those can have any part in its result."""
         computing = [each for each in hidden if any(tensor.is_numeric for tensor in each.outputs)]
         moving = any(each not in self._constant for each in computing)
-        if not (moving or layer.subgraphs or (alone.wrong and computing)):
+        blurred = any(tensor in self._blur for tensor in layer.operands)
+        if not (moving or layer.subgraphs or (alone.wrong and (computing or blurred))):
             return None
-        replay = Replay([*hidden, layer], self._values, self._states, self.precision)
+        replay = Replay([*hidden, layer], self._values, self._states, self.precision, self._blur)
         judgement = judge_region(replay, expected, self._observed[expected.tensor], allowance, tame)
         if judgement.measure.wrong and not (moving or layer.subgraphs):
-            # Folded weights are part of the layer that uses them.
+            # Folded weights and printed inputs leave it one layer.
             return None
         judgement.layers = [each for each in (*computing, layer) if each is layer or each not in self._constant]
         return judgement
@@ -183,17 +192,40 @@ class Judge:
 
     def _on_exact_producers(self, layer: Layer, tensor: Tensor, blamed: Measure) -> Measure | None:
         """A tap can be wrong while the next layer read the right value. Judge it again on that."""
-        suspects = {each for each in layer.operands if self._producers.get(each) in self._faulty}
-        if not suspects:
+        excuse = self._past(
+            layer, tensor, {each for each in layer.operands if self._producers.get(each) in self._faulty}
+        )
+        # The envelope of two layers is wider than the allowance of one, so passing isn't enough: it must fit better.
+        return excuse if excuse and excuse.error <= blamed.error / 2 else None
+
+    def _as_fused(self, layer: Layer, expected: Expected, blamed: Measure) -> Measure | None:
+        """A runtime may write a tapped float, and still compute the next layer in one kernel with those before it."""
+        peak = distance(expected.value, np.zeros_like(expected.value)) or 0.0
+        if not expected.tensor.is_float or blamed.error > _FUSED_SHARE * peak:
             return None
-        layers = self._behind(layer, lambda each: each in self._observed and each not in suspects)
-        replay = Replay([*layers, layer], self._values, self._states, self.precision)
+        skipped, edge = set[Tensor](), {layer}
+        for _ in range(_FUSED_DEPTH):
+            more = {
+                t
+                for each in edge
+                for t in each.operands
+                if t.is_float and t in self._producers and self._producers[t].is_operation
+            }
+            skipped, edge = skipped | more, {self._producers[tensor] for tensor in more}
+            if excuse := more and self._past(layer, expected.tensor, skipped):
+                return excuse
+        return None
+
+    def _past(self, layer: Layer, tensor: Tensor, skipped: set[Tensor]) -> Measure | None:
+        """The layer's measure if it passes with exact values in place of the `skipped` observed ones."""
+        if not skipped:
+            return None
+        layers = self._behind(layer, lambda each: each in self._observed and each not in skipped)
+        replay = Replay([*layers, layer], self._values, self._states, self.precision, self._blur)
         try:
             results = replay.evaluator(layer).expect(layer, replay.run(count=len(layers)), self._observed)
         except Unsupported:
             return None
         expected = next(each for each in results if each.tensor is tensor)
-        seen = self._observed[tensor]
-        excuse = judge_region(replay, expected, seen, self.tolerance.allowance(expected), True).measure
-        # The envelope of two layers is wider than the allowance of one, so passing isn't enough: it must fit better.
-        return excuse if not excuse.wrong and excuse.error <= blamed.error / 2 else None
+        found = judge_region(replay, expected, self._observed[tensor], self.tolerance.allowance(expected), True).measure
+        return None if found.wrong else found

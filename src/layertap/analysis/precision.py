@@ -4,17 +4,22 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from layertap.analysis.judge import Judge, Values
+from layertap.analysis.judge import Blur, Judge, Values
 from layertap.graph import Layer
 from layertap.reference import FLOAT32, PRECISIONS, Precision
 
 
 def first_judgement(
-    make: Callable[[Precision], Judge], observed: Values, delegated: Collection[Layer] | None, asked: str
+    make: Callable[[Precision], Judge],
+    observed: Values,
+    delegated: Collection[Layer] | None,
+    asked: str,
+    declared: str | None = None,
+    blur: Blur | None = None,
 ) -> Judge:
     """Judge the first sample, in the precision that was asked for, or else the finest that the run as a whole fits."""
     judge = make(PRECISIONS[asked])
-    judge.add(observed)
+    judge.add(observed, blur)
     if judge.precision is not FLOAT32:
         return judge
     computing = [
@@ -24,13 +29,16 @@ def first_judgement(
         if not delegated or layer in delegated
     ]
     failing = [layer for layer in computing if judge.records[layer].failed]
+    if failing and declared:
+        # The runtime says so itself, and may keep any share of its layers in float32.
+        return first_judgement(make, observed, delegated, declared, None, blur)
     if not failing or 2 * len(failing) < len(computing):
         return judge
     results = [observed[t] for layer in failing for t in layer.outputs if t in observed and t.dtype == "float32"]
     best, most = judge, 0
     for precision in (PRECISIONS["float16"], PRECISIONS["bfloat16"]):
         other = make(precision)
-        other.add(observed)
+        other.add(observed, blur)
         cured = sum(not other.records[layer].failed for layer in failing)
         # One layer that is slightly off is a fault, unless its values show the shorter type.
         shows = all(np.array_equal(precision.round(each), each, equal_nan=True) for each in results)

@@ -39,7 +39,7 @@ class Probe:
 
         self._loaded = subject.runtime.load(network, dump=False)
         self._loaded.on_debug(keep)
-        self.integer_kernels = self._loaded.integer_kernels
+        self.integer_kernels, self.precision = self._loaded.integer_kernels, self._loaded.precision
         elsewhere = {layer.name for layer in network.graph.operations if layer.backend != subject.backend}
         #: The layers that the backend can't read, and that the reference ran for it.
         self.stand_ins = {layer for layer in graph.operations if layer.name in elsewhere}

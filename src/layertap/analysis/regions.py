@@ -2,8 +2,8 @@
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from layertap.reference.allowance import STEPS
 #: Healthy runtimes were seen at up to 1.4 times the envelope of a few noisy runs.
 MARGIN = 2.0
 # The share of each allowance that the noisy runs use, in turn. Most runtimes fit the first, which hides the least.
-_STRENGTHS = (0.125, 0.25, 0.5, 0.5, *[1.0] * 10)
+_STRENGTHS = (0.25, 0.5, *[1.0] * 10)
 #: A region is called fine if it can hide no more than this many of its last layer's allowances, or this share of its
 #: output's largest value.
 HIDE_ALLOWANCES, HIDE_SHARE = 8, 0.01
@@ -30,13 +30,23 @@ class Judgement:
     measure: Measure
     could_hide: float
     conclusive: bool
+    #: The unit of `could_hide`, if not that of the region's end.
+    unit: Literal["steps", "absolute"] | None = None
+    replay: "Replay | None" = None
 
     def region(self, subgraph: int) -> Region:
         end = self.measure
         indices = [layer.index for layer in self.layers if layer.index is not None]
         status: Any = "fault" if end.wrong else "ok"
         return Region(
-            indices, subgraph, end.tensor.name, status, end.error, self.could_hide, unit(end.tensor), self.conclusive
+            indices,
+            subgraph,
+            end.tensor.name,
+            status,
+            end.error,
+            self.could_hide,
+            self.unit or unit(end.tensor),
+            self.conclusive,
         )
 
 
@@ -49,12 +59,20 @@ class Replay:
     #: The state that each stateful layer saw.
     states: Mapping[Layer, State]
     precision: Precision
+    #: How far each value may be from what the runtime had, where it was printed as text: relative and absolute.
+    blur: Mapping[Tensor, tuple[float, float]] = field(default_factory=dict)
 
     def run(
         self, noise: "np.random.Generator | None" = None, strength: float = 1.0, count: int | None = None
     ) -> Mapping[Tensor, Array]:
         """Run the layers, or the first `count` of them."""
         values: Any = ChainMap({}, self.values)  # type: ignore[arg-type]
+        for tensor in {each for layer in self.layers for each in layer.operands if each in self.blur} if noise else ():
+            assert noise is not None
+            own, (relative, absolute) = self.values[tensor], self.blur[tensor]
+            values[tensor] = own + (relative * np.nan_to_num(np.abs(own)) + absolute) * noise.uniform(
+                -strength, strength, own.shape
+            )
         for layer in self.layers[:count]:
             self.evaluator(layer, noise, strength).advance([layer], values)
         return values
@@ -86,5 +104,9 @@ def judge_region(replay: Replay, expected: Expected, observed: Array, allowance:
     scales = [each.quantization.scale.max() for each in replay.layers[-1].operands[:1] if each.quantization]
     own = max(own, STEPS * float(scales[0])) if scales and expected.tensor.is_float else own
     return Judgement(
-        list(replay.layers), result, could_hide, could_hide <= max(HIDE_ALLOWANCES * own, HIDE_SHARE * peak)
+        list(replay.layers),
+        result,
+        could_hide,
+        could_hide <= max(HIDE_ALLOWANCES * own, HIDE_SHARE * peak),
+        replay=replay,
     )

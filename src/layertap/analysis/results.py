@@ -82,6 +82,21 @@ class Failure:
 
 
 @dataclass
+class Observed:
+    """How a recording was matched to the model."""
+
+    path: str
+    format: str
+    #: How many of the model's computed tensors it holds.
+    matched: int
+    unmatched: list[str]
+    assumed: list[str]
+    cut_off: bool
+    #: The tensors that would narrow a finding down, or settle what could hide.
+    dump_next: list[str] = field(default_factory=list)
+
+
+@dataclass
 class CheckResult:
     model: str
     backend: str
@@ -98,6 +113,7 @@ class CheckResult:
     regions: list[Region] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     failure: Failure | None = None
+    observed: Observed | None = None
 
     @property
     def verdict(self) -> Literal["ok", "fault", "incomplete"]:
@@ -105,4 +121,5 @@ class CheckResult:
             return "fault"
         unchecked = any(layer.status == "unchecked" for layer in self.layers)
         doubtful = self.untouched == "differs" or not all(region.conclusive for region in self.regions)
-        return "incomplete" if self.failure or unchecked or doubtful else "ok"
+        cut_off = self.observed and self.observed.cut_off
+        return "incomplete" if self.failure or cut_off or unchecked or doubtful else "ok"

@@ -26,6 +26,8 @@ class Program(_Closing):
 
     #: How many integer kernels the runtime chose, where it may choose otherwise.
     integer_kernels: int | None = None
+    #: What the runtime says that it computes float32 layers in, if that is something else.
+    precision: str | None = None
     #: Why it can't work on the caller's arrays in place; None if it can.
     copies: str | None = None
     #: The runtime's own time for the latest inference, and for each layer where it was asked to and can tell.

@@ -13,7 +13,7 @@ DEFAULT_TIMEOUT = 120.0
 class Entry:
     name: str
     summary: str
-    #: The module in the worker folder; None for the reference, which needs no worker.
+    #: The module in the worker folder; None for a backend that needs no worker.
     adapter: str | None = None
     package: str = "layertap"
     install: str = ""
@@ -71,6 +71,7 @@ CATALOG = {
             needs_file=True,
             formats=("tflite", "onnx"),
         ),
+        Entry("command", "A program of yours, such as a script around adb", formats=("tflite", "onnx"), resizes=False),
     )
 }
 
@@ -96,6 +97,10 @@ def open_backend(
     name: str, python: str | None = None, timeout: float = DEFAULT_TIMEOUT, isolate: bool = True
 ) -> Backend:
     """A real runtime's worker starts at once, and imports the runtime while the caller goes on."""
+    if name == "command":
+        from layertap.backends.command import Command
+
+        return Command(timeout)
     if entry(name).adapter is None:
         from layertap.backends.reference import Reference
 

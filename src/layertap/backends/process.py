@@ -72,7 +72,7 @@ class Worker:
 
         def give_up() -> None:
             timed_out.set()
-            _kill(self._process)
+            kill_group(self._process)
 
         timer = threading.Timer(self._timeout, give_up)
         timer.daemon = True
@@ -84,7 +84,7 @@ class Worker:
             raise self._failure(timed_out.is_set()) from None
         except BaseException:
             # Interrupted in mid-message: the pipes are of no more use.
-            _kill(self._process)
+            kill_group(self._process)
             self.close()
             raise
         finally:
@@ -114,8 +114,8 @@ class Worker:
         return [line for line in lines if line and not _CHATTER.match(line)][-_LOG_LINES:]
 
 
-def _kill(process: "subprocess.Popen[bytes]") -> None:
-    """End the worker and anything that it started."""
+def kill_group(process: "subprocess.Popen[bytes]") -> None:
+    """End a process that leads its own group, and anything that it started."""
     with contextlib.suppress(OSError):
         if hasattr(os, "killpg"):
             os.killpg(process.pid, signal.SIGKILL)
@@ -132,7 +132,7 @@ def _stop(process: "subprocess.Popen[bytes]", log: IO[bytes]) -> None:
     with contextlib.suppress(RuntimeError):  # No thread can start while the interpreter shuts down.
         reader.start()
         reader.join(_EXIT_SECONDS)
-    _kill(process)
+    kill_group(process)
     process.wait()
     process.stdout.close()
     log.close()

@@ -92,7 +92,7 @@ class RealBackend(Backend):
                 model = _as_file(model, facts["scratch"], graph.format)
             content, path = ([model], None) if isinstance(model, bytes) else ([], os.fspath(model))
             reply, _ = program.ask(content, action="load", path=path, options=texts, facts=facts)
-        program.integer_kernels = reply["integer_kernels"]
+        program.integer_kernels, program.precision = reply["integer_kernels"], reply["precision"]
         if not reply["in_place"]:
             program.copies = "its runtime keeps buffers of its own, unlike reference and onert"
         elif isinstance(self._server, Worker):

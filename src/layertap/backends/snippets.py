@@ -102,6 +102,30 @@ def run(path, inputs):
 """
 
 
+_COMMAND = """\
+import glob
+import re
+import shlex
+import subprocess
+import tempfile
+
+
+def run(path, inputs):
+    with tempfile.TemporaryDirectory() as given, tempfile.TemporaryDirectory() as results:
+        for position, values in enumerate(inputs):
+            {save}
+        places = dict(model=path, inputs=given, outputs=results)
+        line = re.sub(r"{{(model|inputs|outputs)}}", lambda found: shlex.quote(places[found[1]]), {line!r})
+        subprocess.run(line, shell=True, check=True, cwd={folder!r})
+        files = sorted(glob.glob(results + "/*"), key=lambda name: (len(name), name))
+        like = np.load(os.path.join(HERE, "expected.npz"))
+        return [
+            np.load(file) if file.endswith(".npy") else np.fromfile(file, like[name].dtype).reshape(like[name].shape)
+            for file, name in zip(files, like)
+        ]
+"""
+
+
 def snippet(backend: str, given: Mapping[str, Any]) -> str:
     """The script has `os`, `sys`, `np`, and the lists of names INPUTS and OUTPUTS."""
     options = {key: str(value) for key, value in given.items()}
@@ -112,6 +136,13 @@ def snippet(backend: str, given: Mapping[str, Any]) -> str:
         return _LITERT.format(
             load=", load_delegate" * bool(library), resolver=_RESOLVERS[backend], threads=threads, delegates=delegates
         )
+    if backend == "command":
+        save = (
+            'np.save(f"{given}/{position}.npy", values)'
+            if options.get("inputs") == "npy"
+            else 'values.tofile(f"{given}/{position}.bin")'
+        )
+        return _COMMAND.format(save=save, line=options["run"], folder=os.getcwd())
     if backend == "tflm":
         return _TFLM.format(arena=int(options.get("arena_size", 2**28)))
     if backend == "armnn":

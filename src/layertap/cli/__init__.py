@@ -9,8 +9,11 @@ import click
 
 from layertap.cli.backends import backends
 from layertap.cli.check import check
+from layertap.cli.compare import compare
+from layertap.cli.convert import convert
 from layertap.cli.demo import demo
 from layertap.cli.info import info
+from layertap.cli.instrument import instrument
 from layertap.cli.output import BAD_USAGE, CLOSED_PIPE, INCOMPLETE, INTERRUPTED, complain
 from layertap.cli.reduce import reduce
 from layertap.cli.run import run
@@ -41,7 +44,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[backends, check, demo, info, reduce, run],
+    commands=[backends, check, compare, convert, demo, info, instrument, reduce, run],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="layertap")

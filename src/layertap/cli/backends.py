@@ -17,7 +17,7 @@ def backends(python: str | None, timeout: float) -> None:
     """List the backends, their versions, and how to get the rest."""
     versions: dict[str | None, str | None] = {}
     with contextlib.ExitStack() as stack:
-        one_each = {entry.adapter: entry.name for entry in CATALOG.values()}
+        one_each = {entry.adapter or entry.name: entry.name for entry in CATALOG.values()}
         started = {
             adapter: stack.enter_context(open_backend(name, python, timeout)) for adapter, name in one_each.items()
         }
@@ -29,7 +29,7 @@ def backends(python: str | None, timeout: float) -> None:
             except RuntimeFailure as failure:
                 versions[adapter] = f"broken: {plain(failure.reason.splitlines()[0])}"
     rows = [
-        [each.name, each.summary, versions[each.adapter] or f"not installed: {each.install}"]
+        [each.name, each.summary, versions[each.adapter or each.name] or f"not installed: {each.install}"]
         for each in CATALOG.values()
     ]
     say("\n".join(table(["backend", "what it is", "version"], rows)))

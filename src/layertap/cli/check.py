@@ -1,5 +1,6 @@
 """`layertap check`."""
 
+import contextlib
 from typing import Any
 
 import click
@@ -9,6 +10,7 @@ from layertap.cli.options import (
     backend_options,
     input_options,
     json_option,
+    map_option,
     precision_options,
     suspect_option,
     tolerance_options,
@@ -21,6 +23,8 @@ from layertap.formats import default_backend
 @click.command()
 @click.argument("model")
 @suspect_option
+@click.option("--observed", metavar="DUMP", help="Judge this recording of a device instead of running a backend.")
+@map_option
 @input_options
 @backend_options
 @precision_options
@@ -30,13 +34,21 @@ from layertap.formats import default_backend
 def check(model: str, backend: str | None, json_path: str | None, verbose: bool, **options: Any) -> None:
     """Name every layer that a runtime computes wrongly."""
     # The worker loads its runtime while this process loads NumPy.
-    with open_backend(backend or default_backend(model), options["python"], options["timeout"]) as suspect:
+    name, live = backend or default_backend(model), options["observed"] is None
+    with (
+        open_backend(name, options["python"], options["timeout"])
+        if live
+        else contextlib.nullcontext(backend) as suspect
+    ):
         from layertap.analysis.check import check as run_check
-        from layertap.inputs.samples import source_files
+        from layertap.inputs import source_files
         from layertap.report.check_terminal import render
 
         if json_path not in (None, "-"):
-            check_writable(json_path, keep=[model, *source_files(options["inputs"])])
+            check_writable(
+                json_path,
+                keep=[model, *filter(None, (options["observed"], options["map"])), *source_files(options["inputs"])],
+            )
         result = run_check(model, suspect, **options)
     if json_path != "-":
         say(render(result, verbose))

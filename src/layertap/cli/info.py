@@ -26,7 +26,7 @@ def info(
     if json_path not in (None, "-"):
         check_writable(json_path, keep=[model])
     graph = models.load(model, signature)
-    names = backends.split(",") if backends else readers(graph.format)
+    names = backends.split(",") if backends else [name for name in readers(graph.format) if name != "command"]
     for name in names:
         require_reader([name], graph.format)
     with Runtime(python=python, timeout=timeout) as runtime:

@@ -6,11 +6,12 @@ from typing import Any
 import click
 
 from layertap.backends.catalog import DEFAULT_TIMEOUT
+from layertap.dumps.formats import FORMATS
 
 Decorator = Callable[[Any], Any]
 
 
-def _together(*decorators: Decorator) -> Decorator:
+def together(*decorators: Decorator) -> Decorator:
     def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -48,15 +49,25 @@ signature_option = click.option(
     "--signature", metavar="KEY", help="The signature to use, if not the model's first graph."
 )
 
-input_options = _together(
-    click.option(
-        "-i",
-        "--input",
-        "inputs",
-        multiple=True,
-        metavar="[NAME=]FILE",
-        help="A .npy, .npz (FILE.npz:KEY picks an array), picture, raw file or folder. Repeatable. Default: random.",
-    ),
+input_option = click.option(
+    "-i",
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="[NAME=]FILE",
+    help="An array, picture, text, sound or raw file, a folder, pattern or list. FILE.npz:KEY picks an array. "
+    "Repeatable.",
+)
+map_option = click.option(
+    "--map", metavar="FILE", help="Pairs of a dump's name and a tensor's, for what doesn't match."
+)
+dump_format_option = click.option(
+    "--dump-format", type=click.Choice(list(FORMATS)), help="Default: by the path's ending, or else a capture."
+)
+
+input_options = together(
+    input_option,
+    click.option("--loader", metavar="FILE.py:FUNCTION", help="A Python generator of samples, in place of -i."),
     click.option(
         "--samples", type=click.IntRange(1), metavar="N", help="Use at most N samples, or make N random ones."
     ),
@@ -76,7 +87,7 @@ input_options = _together(
     click.option("--bgr", is_flag=True, help="Feed pictures as BGR."),
 )
 
-worker_options = _together(
+worker_options = together(
     click.option("--python", metavar="PATH", help="The interpreter that the runtime is installed for."),
     click.option(
         "--timeout",
@@ -88,7 +99,7 @@ worker_options = _together(
     ),
 )
 
-backend_options = _together(
+backend_options = together(
     click.option(
         "--backend-option",
         "backend_options",
@@ -100,7 +111,7 @@ backend_options = _together(
     worker_options,
 )
 
-precision_options = _together(
+precision_options = together(
     click.option("--fp16", is_flag=True, help="Compute float32 layers in float16."),
     click.option("--bf16", is_flag=True, help="Give convolutions and dense layers their data and weights in bfloat16."),
 )
@@ -113,7 +124,7 @@ suspect_option = click.option(
     "-b", "--backend", metavar="NAME", help="The runtime to check. Default: xnnpack, or onnxruntime."
 )
 
-tolerance_options = _together(
+tolerance_options = together(
     click.option("--steps", type=float, help="Allow this many steps on every quantized tensor."),
     click.option("--atol", type=float, help="Allow atol + rtol * |exact| on every float tensor."),
     click.option("--rtol", type=float, help="See --atol."),

@@ -24,7 +24,7 @@ def reduce(model: str, backend: str | None, json_path: str | None, **options: An
     """Cut a model down to what shows each fault, with a script for a bug report."""
     with open_backend(backend or default_backend(model), options["python"], options["timeout"]) as suspect:
         from layertap.analysis.reduce import reduce as run_reduce
-        from layertap.inputs.samples import source_files
+        from layertap.inputs import source_files
         from layertap.report.reduce_terminal import render
 
         if json_path not in (None, "-"):

@@ -8,9 +8,8 @@ import click
 
 from layertap.backends.base import Backend
 from layertap.backends.catalog import entry, open_backend
-from layertap.cli.options import backend_options, input_options, json_option, precision_options
+from layertap.cli.options import backend_options, dump_format_option, input_options, json_option, precision_options
 from layertap.cli.output import STATUS, complain, say, write, write_json
-from layertap.dumps.formats import FORMATS
 from layertap.errors import InputError
 from layertap.files import check_writable
 from layertap.formats import default_backend
@@ -44,9 +43,7 @@ _MOST_WARNINGS = 10
     help="Write each record to a file instead.",
 )
 @click.option("-d", "--dump", metavar="PATH", help="Write the outputs.")
-@click.option(
-    "--dump-format", type=click.Choice(list(FORMATS)), help="Default: by the path's ending, or else a capture."
-)
+@dump_format_option
 @click.option("--all-layers", is_flag=True, help="Dump every layer's output.")
 @click.option(
     "--dump-dir", metavar="DIR", help="Keep each request's inputs and outputs, the graph and the timings here."
@@ -110,8 +107,7 @@ def _options_by_backend(options: dict[str, str], names: list[str]) -> dict[str, 
 def _execute(given: SimpleNamespace, backends: list[Backend]) -> Any:
     from layertap import models
     from layertap.analysis.run import Request, Run
-    from layertap.inputs import InputOptions, gather, with_shapes
-    from layertap.inputs.samples import source_files
+    from layertap.inputs import InputOptions, gather, source_files, with_loader, with_shapes
     from layertap.runtime.options import OptimizerOptions
     from layertap.runtime.runtime import Runtime
 
@@ -134,7 +130,7 @@ def _execute(given: SimpleNamespace, backends: list[Backend]) -> Any:
     graph = models.load(path, given.signature)
     one_by_one = given.samples is not None or given.stateful or not all(entry(name).resizes for name in names)
     reading = InputOptions(given.samples, given.seed, given.layout, given.mean, given.std, given.bgr, one_by_one)
-    samples = gather(with_shapes(graph, given.shapes), given.inputs, reading)
+    samples = gather(with_shapes(graph, given.shapes), with_loader(given.inputs, given.loader), reading)
     writer = None
     if given.dump is not None:
         from layertap.dumps.writer import DumpWriter

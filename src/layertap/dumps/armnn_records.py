@@ -1,12 +1,17 @@
 """Arm NN's debug records: one line for each tensor."""
 
 import json
+import re
+import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
+from layertap import textfiles
 from layertap.dumps.numbers import as_real, text_chunks, texts
+from layertap.dumps.recording import SIX_DIGITS, Item, Recording
 from layertap.dumps.snapshot import Snapshot
 from layertap.graph import Array
 
@@ -36,3 +41,48 @@ def write(stream: BinaryIO, snapshot: Snapshot) -> None:
     for entry in snapshot.named():
         guid, name = (entry.layer.guid or 0, entry.layer.name) if entry.layer else (0, entry.name)
         stream.writelines(piece.encode() for piece in record(guid, name, entry.slot, entry.values))
+
+
+START = re.compile(r'\{\s*"(?:layerGuid|layer)"\s*:')
+_HEAD = re.compile(
+    r'\{\s*(?:"layerGuid"\s*:\s*\d+,\s*"layerName"|"layer")\s*:\s*"(.*?)",'
+    r'\s*"outputSlot"\s*:\s*(\d+),\s*"shape"\s*:\s*\[([\d, ]*)\],.*?"data"\s*:'
+)
+_BRACKETS = str.maketrans("[],", "   ")
+
+
+def _parse(line: str, start: int) -> Item | None:
+    """None if the record isn't whole."""
+    head = _HEAD.match(line, start)
+    end = line.find("}", head.end()) if head else -1
+    if head is None or end < 0:
+        return None
+    shape = [int(size) for size in head[3].replace(",", " ").split()]
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            values = (
+                np.fromstring(line[head.end() : end].translate(_BRACKETS), np.float32, sep=" ")
+                if all(shape)
+                else np.zeros(0)
+            )
+        name = (
+            json.loads(f'"{head[1]}"')
+            if "\\" in head[1] and re.fullmatch(r'(?:[^"\\]|\\["\\/bfnrtu])*', head[1])
+            else head[1]
+        )
+        return Item(name, values.reshape(shape), "numbers", slot=int(head[2]), blur=(SIX_DIGITS, 0.0))
+    except (ValueError, DeprecationWarning):
+        return None
+
+
+def read(path: Path, recording: Recording) -> Iterator[Item]:
+    """The records among whatever else a program printed."""
+    for number, line in enumerate(textfiles.lines(path), 1):
+        for found in START.finditer(line) if '"layer' in line else ():
+            if (item := _parse(line, found.start())) is None:
+                recording.was_cut(f"line {number} of {path.name}")
+                continue
+            if converts := re.match(r"convert_fp32_to_(fp16|bf16)-", item.name):
+                recording.precision = "float16" if converts[1] == "fp16" else "bfloat16"
+            yield item

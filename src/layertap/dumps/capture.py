@@ -1,13 +1,19 @@
 """layertap's own dump: an .npz of stored values by tensor name, with versioned metadata."""
 
+import contextlib
 import json
 import zipfile
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from tokenize import TokenError
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from layertap.dumps.recording import Item
 from layertap.dumps.snapshot import Entry, Snapshot
+from layertap.errors import InputError
 from layertap.graph import Array
 
 FORMAT, METADATA = "layertap.capture/1", "__layertap__"
@@ -56,3 +62,41 @@ def _describe(entry: Entry) -> dict[str, Any]:
             "axis": quantization.axis,
         }
     return described
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn NumPy's many ways of failing into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror or error}. Check the path.") from None
+    except (
+        ValueError,
+        EOFError,
+        SyntaxError,
+        TokenError,
+        MemoryError,
+        zipfile.BadZipFile,
+        zlib.error,
+        RuntimeError,
+    ) as error:
+        cause = "it holds Python objects, which are never unpickled" if "bject" in str(error) else str(error)
+        raise InputError(f"Can't read {path}: {cause}. Save it again, as plain numbers, with numpy.save.") from None
+
+
+def read(path: Path) -> list[Item]:
+    """A capture, or any other .npz."""
+    with reading(path), np.load(path, allow_pickle=False) as archive:
+        if any(key.endswith(".pkl") for key in archive.files):
+            raise InputError(f"{path} is a PyTorch pickle, which is never loaded. Save NumPy arrays with numpy.savez.")
+        metadata = json.loads(archive[METADATA].item()) if METADATA in archive.files else {"format": FORMAT}
+        if not isinstance(metadata, dict) or metadata.get("format") != FORMAT:
+            raise InputError(f"{path} is not in the format {FORMAT}, and may be newer. Upgrade layertap.")
+        arrays = {key: archive[key] for key in archive.files if key != METADATA}
+    described = metadata.get("tensors", {})
+    return [
+        Item(described.get(key, {}).get("name", key), values, side=described.get(key, {}).get("role"))
+        for key, values in arrays.items()
+        if isinstance(values, np.ndarray) and values.dtype.kind in "biufc"
+    ]

@@ -3,12 +3,17 @@
 import base64
 import io
 import json
+import zipfile
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from layertap import textfiles
+from layertap.dumps.recording import Item, Recording
 from layertap.dumps.snapshot import Snapshot
+from layertap.errors import InputError
 from layertap.graph import Array
 
 
@@ -32,3 +37,52 @@ def write(stream: BinaryIO, snapshots: Iterable[Snapshot]) -> None:
         }
         stream.write((", " * bool(position) + json.dumps(iteration)).encode())
     stream.write(b']]], "polygraphy_class": "RunResults"}')
+
+
+def decode(value: Any, path: Path) -> Array:
+    """An array in any of Polygraphy's encodings, or a plain JSON list."""
+    while isinstance(value, dict) and "values" in value:
+        value = value["values"]
+    if isinstance(value, dict) and "array" not in value:
+        raise InputError(f"{path} holds a PyTorch tensor or another pickle, which is never loaded. Save NumPy arrays.")
+    try:
+        if not isinstance(value, dict):
+            return np.array(value, np.float64)
+        text = value["array"]
+        content = text.encode("latin-1") if text.startswith(("\x93NUMPY", "PK\x03")) else base64.b64decode(text)
+        loaded = np.load(io.BytesIO(content), allow_pickle=False)
+        return loaded if isinstance(loaded, np.ndarray) else loaded[loaded.files[0]]
+    except (ValueError, TypeError, AttributeError, EOFError, IndexError, OSError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} holds something that is not an array of numbers ({error}). Save it again.") from None
+
+
+def load_json(path: Path) -> Any:
+    try:
+        return json.loads("\n".join(textfiles.lines(path)))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}. Mend it, or save it again.") from None
+
+
+def read(path: Path, recording: Recording) -> list[list[Item]]:
+    """Saved outputs, one iteration of them, saved inputs, or any JSON object of arrays by name."""
+    document = load_json(path)
+    try:
+        if isinstance(document, dict) and "lst" in document:
+            (runner, document), *others = document["lst"]
+            if others:
+                recording.notes[f"The dump has several runners; the first, {runner}, was used."] = None
+        iterations = [
+            each["outputs"] if isinstance(each.get("outputs"), dict) else each
+            for each in (document if isinstance(document, list) else [document])
+        ]
+        return [
+            [_item(name, value, path) for name, value in each.items() if not isinstance(value, str)]
+            for each in iterations
+        ]
+    except (ValueError, TypeError, AttributeError):
+        raise InputError(f"{path} is JSON, but holds no arrays by name. Give Polygraphy's saved outputs.") from None
+
+
+def _item(name: str, value: Any, path: Path) -> Item:
+    values = decode(value, path)
+    return Item(name, values) if isinstance(value, dict) else Item(name, values, "numbers", shaped=values.ndim > 1)

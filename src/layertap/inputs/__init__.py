@@ -1,6 +1,8 @@
 """Users' files and arrays as samples for a graph."""
 
+from layertap.inputs.loader import with_loader
+from layertap.inputs.matcher import source_files
 from layertap.inputs.options import InputOptions
 from layertap.inputs.samples import Samples, gather, with_shapes
 
-__all__ = ["InputOptions", "Samples", "gather", "with_shapes"]
+__all__ = ["InputOptions", "Samples", "gather", "source_files", "with_loader", "with_shapes"]

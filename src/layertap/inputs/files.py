@@ -1,103 +1,187 @@
 """Telling what kind of file an input is, and reading it."""
 
+import contextlib
+import functools
 import math
-import re
+import os
 import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
 
+from layertap import textfiles
+from layertap.dumps import capture
 from layertap.errors import InputError
-from layertap.graph import Array, Tensor, numpy_type
+from layertap.graph import Array, Tensor, limits, numpy_type
 from layertap.inputs.arrays import array_feed
 from layertap.inputs.feed import Feed
 from layertap.inputs.images import image_feed
 from layertap.inputs.options import InputOptions
 
 _IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
-_MAGIC = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz", b"\x89PNG": "image", b"\xff\xd8\xff\xe0": "image"}
-_NOT_RAW = {".npy", ".npz", ".txt", ".csv", ".tsv", ".json", ".wav", ".h5", ".pb", ".pkl", ".pt"}
-_CLUTTER = {"thumbs.db", "desktop.ini"}
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror or error}. Check the input's path.") from None
-    except (ValueError, EOFError, SyntaxError, TokenError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        cause = "it holds Python objects, which are never unpickled" if "bject" in str(error) else str(error)
-        raise InputError(f"Can't read {path}: {cause}. Save it again, as plain numbers, with numpy.save.") from None
+_TEXT_SUFFIXES = {".txt", ".csv", ".tsv", ".json", ".log", ".lst", ".list"}
+_MAGIC = {
+    b"\x93NUMPY": "npy",
+    b"PK\x03\x04": "npz",
+    b"\x89HDF": "h5",
+    b"\x89PNG": "image",
+    b"\xff\xd8\xff\xe0": "image",
+}
+#: Files of these kinds hold arrays by name.
+ARCHIVES = ("npz", "h5", "json object")
 
 
 def kind(path: Path) -> str:
-    """One of "folder", "npy", "npz", "image" and "raw"."""
-    if path.is_dir():
-        return "folder"
-    with _reading(path), open(path, "rb") as stream:
-        head = stream.read(8)
-    if not head:
-        raise InputError(f"{path} is empty. Give a file with the input's values.")
-    suffix = path.suffix.lower()
-    found = next((name for magic, name in _MAGIC.items() if head.startswith(magic)), None)
-    if found is None and suffix in _NOT_RAW:
-        raise InputError(
-            f"{path} starts with {head!r}: it is no .npy, .npz, picture or raw file. Save it with numpy.save."
-        )
-    return found or ("image" if suffix in _IMAGE_SUFFIXES else "raw")
+    head, suffix = textfiles.first_bytes(path), path.suffix.lower()
+    if found := next((name for magic, name in _MAGIC.items() if head.startswith(magic)), None):
+        return found
+    if head[:4] == b"RIFF" and head[8:12] == b"WAVE":
+        return "wav"
+    if suffix in (".pkl", ".pickle", ".pt", ".pth"):
+        raise InputError(f"{path} is a pickle, which is never loaded. Save the array with numpy.save.")
+    if suffix in (".npy", ".npz", ".h5", ".wav"):
+        raise InputError(f"{path} starts with {head[:8]!r}, so it is no {suffix} file. Save it again.")
+    if suffix in _IMAGE_SUFFIXES or suffix == ".pb":
+        return "pb" if suffix == ".pb" else "image"
+    encoding = textfiles.encoding_of(head)
+    if suffix in (".raw", ".bin") or not (encoding or suffix in _TEXT_SUFFIXES):
+        return "raw"
+    start = "".join(head.decode(encoding or "utf-8", "replace").lstrip("\ufeff").split())
+    if start.startswith(('{"', "[{")):
+        return "json object"
+    if suffix == ".json":
+        return "json"
+    first = next((line.strip() for line in textfiles.lines(path) if line.strip() and line.strip()[0] not in "#%"), "")
+    named_file = os.path.splitext(first.strip('"'))[1].lower() in (
+        *_IMAGE_SUFFIXES,
+        ".raw",
+        ".bin",
+        ".npy",
+        ".npz",
+        ".wav",
+        ".pb",
+    )
+    return "list" if ":=" in first or named_file or os.path.isfile(path.parent / first[:255]) else "text"
 
 
-def folder_files(folder: Path) -> list[Path]:
-    """A folder's files, with numbers in their names in numeric order."""
-    with _reading(folder):
-        files = [p for p in folder.iterdir() if p.is_file() and p.name[0] != "." and p.name.lower() not in _CLUTTER]
-    if not files:
-        raise InputError(f"{folder} has no files in it. Give a folder with one file for each sample.")
-    return sorted(files, key=lambda p: [int(s) if i % 2 else s for i, s in enumerate(re.split(r"([0-9]+)", p.name))])
+def archive(path: Path) -> dict[str, Callable[[], Array]]:
+    """A way to read each array of a file that holds several."""
+    found = kind(path)
+    if found == "h5":
+        from layertap.dumps.one_hdf5 import datasets
+
+        return {key: functools.partial(np.asarray, values) for key, (values, _) in datasets(path).items()}
+    if found == "json object":
+        from layertap.dumps.polygraphy import decode, load_json
+
+        document = load_json(path)
+        # Polygraphy saves a list, with an object for each sample.
+        samples = document if isinstance(document, list) else [document]
+
+        def stacked(key: str) -> Array:
+            with capture.reading(path):
+                arrays = [decode(each.get(key) if isinstance(each, dict) else "", path) for each in samples]
+                return np.stack(arrays) if len(arrays) > 1 else arrays[0]
+
+        return {key: functools.partial(stacked, key) for key in samples[0]}
+    if found != "npz":
+        raise InputError(f"{path} holds no arrays by name. Leave the :KEY out.")
+
+    def member(key: str) -> Array:
+        with capture.reading(path), np.load(path, allow_pickle=False) as opened:
+            return opened[key]
+
+    with capture.reading(path), zipfile.ZipFile(path) as opened:
+        keys = [name.removesuffix(".npy") for name in opened.namelist() if name.endswith(".npy")]
+    return {key: functools.partial(member, key) for key in keys if key != capture.METADATA}
 
 
-def npz_keys(path: Path) -> list[str]:
-    with _reading(path), zipfile.ZipFile(path) as archive:
-        names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-    return [name for name in names if name != "__layertap__"]
-
-
-def read_npz(path: Path, key: str) -> Array:
-    if key not in (keys := npz_keys(path)):
-        raise InputError(f"{path} has no array {key!r}. It has: {', '.join(keys) or 'none'}.")
-    with _reading(path), np.load(path, allow_pickle=False) as archive:
-        return archive[key]
+def archive_feed(path: Path, key: str, tensor: Tensor, options: InputOptions) -> Feed:
+    if key not in (members := archive(path)):
+        raise InputError(f"{path} has no array {key!r}. It has: {', '.join(members) or 'none'}.")
+    values = members[key]()
+    untyped = kind(path) == "json object" and values.dtype == np.float64
+    return array_feed(_from_text(values, tensor) if untyped else values, f"{path}:{key}", tensor, options)
 
 
 def file_feed(path: Path, tensor: Tensor, options: InputOptions) -> Feed:
     """The samples in a file that holds one array."""
-    found = kind(path)
+    found, done = kind(path), ""
     if found == "image":
         return image_feed(path, tensor, options)
-    with _reading(path):
+    with capture.reading(path):
         if found == "npy":
-            return array_feed(np.load(path, mmap_mode="r", allow_pickle=False), str(path), tensor, options)
-        return array_feed(_raw(path, tensor, options), f"{path} (raw bytes)", tensor, options)
+            values = np.load(path, mmap_mode="r", allow_pickle=False)
+        elif found == "wav":
+            from layertap.inputs.audio import read_wav
+
+            values, done = read_wav(path, tensor)
+        elif found == "json":
+            from layertap.dumps.polygraphy import decode, load_json
+
+            values = _from_text(decode(load_json(path), path), tensor)
+        elif found == "text":
+            from layertap.inputs.text import read_table
+
+            table, done = read_table(path)
+            values = _from_text(table, tensor, options)
+        else:
+            values, done = (_onnx_tensor(path), "") if found == "pb" else (_raw(path, tensor, options), "raw bytes")
+    feed = array_feed(values, str(path), tensor, options)
+    return replace(feed, treatment=f"{done}, {feed.treatment}") if done else feed
+
+
+def _sample_shape(tensor: Tensor, options: InputOptions | None) -> tuple[int, ...]:
+    """The shape of values that come without one."""
+    shape = tensor.shape
+    planar = options is not None and options.layout == "nchw" and len(shape) == 4 and shape[-1] <= 4
+    return (shape[0], shape[3], *shape[1:3]) if planar else shape
+
+
+def _from_text(values: Array, tensor: Tensor, options: InputOptions | None = None) -> Array:
+    """Text has no type: whole numbers that an integer input can hold are its stored values, however spelled."""
+    if "int" in tensor.dtype and values.size and (values == np.rint(values)).all():
+        low, high = limits(tensor.dtype)
+        values = values.astype(numpy_type(tensor.dtype)) if low <= values.min() and values.max() <= high else values
+    count, shape = math.prod(tensor.shape), _sample_shape(tensor, options)
+    if values.ndim > 2 or not values.size or not count or set(tensor.dynamic_axes) - {0} or not tensor.rank_known:
+        return values.reshape(-1) if len(tensor.shape) == 1 and 1 in values.shape else values
+    # Rows are whole samples, or rows of one, or the values are simply listed.
+    width = values.shape[-1] if values.ndim == 2 else 1
+    if values.size == count or (
+        values.size % count == 0
+        and count % width == 0
+        and (width > 1 or values.ndim == 2)
+        and (width == count or len(shape) > 2 or count == 1)
+    ):
+        return values.reshape(-1, *shape) if values.size > count else values.reshape(shape)
+    return values
+
+
+def _onnx_tensor(path: Path) -> Array:
+    try:
+        import onnx
+    except ImportError:
+        raise InputError(f'Reading {path} needs onnx. To get it: pip install ".[onnx]" in the clone.') from None
+    with contextlib.suppress(Exception):  # Arbitrary bytes can fail to be a tensor in any way.
+        proto = onnx.TensorProto.FromString(path.read_bytes())
+        if not proto.external_data:
+            return onnx.numpy_helper.to_array(proto)
+    raise InputError(f"{path} is not an ONNX tensor with its data inside. Give an input_0.pb, or a .npy file.")
 
 
 def _raw(path: Path, tensor: Tensor, options: InputOptions) -> Array:
     """Bytes say nothing of themselves, so the size must be that of one sample."""
     own, count, size = numpy_type(tensor.dtype), math.prod(tensor.shape), path.stat().st_size
-    shape = tensor.shape
-    if options.layout == "nchw" and len(shape) == 4 and shape[-1] <= 4:
-        shape = (shape[0], shape[3], *shape[1:3])
     if size == count * own.itemsize:
-        return np.fromfile(path, own).reshape(shape)
+        return np.fromfile(path, own).reshape(_sample_shape(tensor, options))
     if tensor.quantization and size == count * 4:
         real = np.fromfile(path, "<f4")
         # Several samples of bytes, taken for floats, have exponents all over the range.
         if np.isfinite(real).all() and not ((np.abs(real) > 1e10) | ((real != 0) & (np.abs(real) < 1e-20))).any():
-            return real.reshape(shape)
+            return real.reshape(_sample_shape(tensor, options))
     as_floats = f", or {count * 4:,} as float32 real values" if tensor.quantization else ""
     raise InputError(
         f"{path} has {size:,} bytes, but input {tensor.name!r} is {tensor.describe()} and needs "

@@ -67,8 +67,9 @@ class Expected:
             return self.stored
         reach = np.nan_to_num(self.allowance, posinf=0.0)
         if self.tensor.quantization:
-            # The rounding below uses half a step of the allowance. A value that needs no rounding gets none.
-            reach = np.where(np.abs(self.value - np.rint(self.value)) < 1e-6, 0.0, reach - 0.5)
+            # The rounding below uses half a step of the allowance, and a whole layer typically half of the rest, which
+            # is for its worst element. A value that needs no rounding gets none.
+            reach = np.where(np.abs(self.value - np.rint(self.value)) < 1e-6, 0.0, reach - (self.exact.steps + 0.5) / 2)
             scale, zero = self.tensor.quantization.spread(self.value.shape)
             return self.tensor.stored(
                 (self.value + reach * noise.uniform(-strength, strength, self.value.shape) - zero) * scale

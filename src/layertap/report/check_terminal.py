@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from layertap.analysis.results import CheckResult, Finding, LayerResult, Region
-from layertap.report.text import count, fed, number, plain, ranges, short, table
+from layertap.report.text import count, fed, names, number, plain, ranges, short, table
 
 _MOST_FINDINGS, _MOST_LINES = 20, 6
 _TITLES = {
@@ -41,7 +41,13 @@ def render(result: CheckResult, every_layer: bool = False) -> str:
 def _heading(result: CheckResult) -> Iterator[str]:
     runtime = f" ({plain(result.runtime)})" if result.runtime else ""
     samples = f", {count(result.samples, 'sample')}" if result.samples else ""
-    yield f"{plain(result.model)} on {result.backend}{runtime}{samples}"
+    seen = result.observed
+    source = (
+        f"as recorded in {plain(seen.path)} ({seen.format}, {count(seen.matched, 'tensor')})"
+        if seen
+        else f"on {result.backend}{runtime}"
+    )
+    yield f"{plain(result.model)} {source}{samples}"
     yield from fed(result.inputs)
 
 
@@ -100,6 +106,8 @@ def _verdict(result: CheckResult) -> str:
         reason = f"{result.backend} {_FAILURES[result.failure.kind]}"
     elif unchecked := sum(layer.status == "unchecked" for layer in result.layers):
         reason = f"no fault found, but {unchecked} of {total} could not be judged"
+    elif result.observed and result.observed.cut_off:
+        reason = "no fault found, but the dump is cut off"
     else:
         reason = "no fault found, but one could hide where layers were judged together"
     return f"{click.style('INCOMPLETE', fg='yellow', bold=True)}: {reason}."
@@ -121,6 +129,10 @@ def _remarks(result: CheckResult) -> Iterator[str]:
     yield from map(
         _doubt, [region for region in result.regions if not region.conclusive and region.status == "ok"][:_MOST_LINES]
     )
+    if seen := result.observed:
+        yield from (f"Assumed: {plain(each)}." for each in seen.assumed)
+        yield from [f"Not matched (see --map): {names(seen.unmatched)}."] * bool(seen.unmatched)
+        yield from [f"Dump next: {names(seen.dump_next, 12)}."] * bool(seen.dump_next)
     yield from map(plain, result.notes)
 
 

@@ -27,6 +27,12 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
+def names(found: Sequence[str], most: int = 6) -> str:
+    return ", ".join(short(name, 40) for name in found[:most]) + (
+        f" and {len(found) - most} more" if len(found) > most else ""
+    )
+
+
 def ranges(indices: Iterable[int], most: int = 12) -> str:
     """Such as `0-3, 7, 9-12`."""
     runs: list[list[int]] = []

@@ -90,6 +90,10 @@ class LoadedNetwork:
         counts = [program.integer_kernels for _, program in self._programs if program.integer_kernels is not None]
         return sum(counts) if counts else None
 
+    @property
+    def precision(self) -> str | None:
+        return next((program.precision for _, program in self._programs if program.precision), None)
+
     def on_debug(self, callback: Callback | None, *, also_print: bool = False) -> None:
         """Have `callback(guid, slot, array)` called for each tap, instead of printing its record."""
         self._debug.callback, self._debug.prints = callback, also_print or callback is None

@@ -39,6 +39,10 @@ class BaseModel:
         """How many kernels of the optimized model are integer ones, where the runtime may choose otherwise."""
         return None
 
+    def precision(self) -> str | None:
+        """What the runtime says that it computes float32 layers in, if that is something else."""
+        return None
+
     def time_layers(self) -> None:
         """Time each operator from now on, if the runtime can."""
 

@@ -56,3 +56,10 @@ class Model(BaseModel):
 
     def reset(self) -> None:
         self.request.reset_state()
+
+    def precision(self) -> str | None:
+        try:
+            hint = self.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        except RuntimeError:  # Not every device has the property.
+            return None
+        return {"f16": "float16", "bf16": "bfloat16"}.get(hint)

@@ -41,6 +41,7 @@ class Service:
             return {
                 "delegated": new.delegated(),
                 "in_place": new.in_place,
+                "precision": new.precision(),
                 "integer_kernels": new.integer_kernels(),
             }, []
         if action == "run":

@@ -1,0 +1,128 @@
+"""Any program that runs a model, such as a script around ssh or adb, as a backend."""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from layertap import models
+from layertap.backends.base import Backend, Program
+from layertap.backends.process import kill_group
+from layertap.dumps.matching import Matched
+from layertap.errors import InputError, RuntimeFailure
+from layertap.files import writing
+from layertap.graph import Array, Graph
+
+_USAGE = "Give --backend-option run='./on_board.sh {model} {inputs} {outputs}'."
+_NOT_RUNNABLE = (126, 127)
+_LOG_LINES = 8
+
+
+class Command(Backend):
+    name = "command"
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+
+    def version(self) -> str:
+        return "your own program"
+
+    def load(self, graph: Graph, options: Mapping[str, Any]) -> Program:
+        if unknown := options.keys() - {"run", "inputs"}:
+            raise InputError(f"command has no option {min(unknown)!r}. It takes run, and inputs (raw or npy).")
+        if not all(place in options.get("run", "") for place in ("{model}", "{inputs}", "{outputs}")):
+            raise InputError(
+                f"The command backend needs a command line with {{model}}, {{inputs}} and {{outputs}}. {_USAGE}"
+            )
+        if options.get("inputs", "raw") not in ("raw", "npy"):
+            raise InputError(f"The backend option inputs must be raw or npy, not {options['inputs']!r}.")
+        return _CommandProgram(graph, options["run"], options.get("inputs") == "npy", self._timeout)
+
+
+class _CommandProgram(Program):
+    """Loading calls nothing: each inference is one call, on a model file whose path stays the same."""
+
+    copies = "it runs in another program"
+
+    def __init__(self, graph: Graph, template: str, as_npy: bool, timeout: float) -> None:
+        self._graph, self._template, self._as_npy, self._timeout = graph, template, as_npy, timeout
+        model = models.runnable(graph)
+        self._scratch = tempfile.TemporaryDirectory(prefix="layertap-")
+        self._model = model.resolve() if isinstance(model, Path) else Path(self._scratch.name, f"model.{graph.format}")
+        if isinstance(model, bytes):
+            with writing(self._model):
+                self._model.write_bytes(model)
+
+    def run(self, inputs: Sequence[Array], targets: Sequence[Array | None] = ()) -> list[Array]:
+        places = {"model": self._model, **{side: Path(self._scratch.name, side) for side in ("inputs", "outputs")}}
+        with writing(self._scratch.name):
+            for side in ("inputs", "outputs"):
+                shutil.rmtree(places[side], ignore_errors=True)
+                places[side].mkdir()
+            for position, values in enumerate(inputs):
+                if self._as_npy:
+                    np.save(places["inputs"] / f"{position}.npy", values)
+                else:
+                    (places["inputs"] / f"{position}.bin").write_bytes(values.tobytes())
+        began = time.perf_counter()
+        printed = self._call(
+            re.sub(r"\{(model|inputs|outputs)\}", lambda found: shlex.quote(str(places[found[1]])), self._template)
+        )
+        self.seconds = time.perf_counter() - began
+        try:
+            given = dict(zip(self._graph.named_inputs(), inputs, strict=True))
+            results = next(iter(Matched(self._graph, places["outputs"], given=[given]))).values
+            missing = [
+                f"{position} ({each.name!r})"
+                for position, each in enumerate(self._graph.outputs)
+                if each not in results
+            ]
+            if missing:
+                raise InputError(f"It wrote no output {', '.join(missing[:3])}. Write each as <position>.bin.")
+        except InputError as error:
+            raise RuntimeFailure(Command.name, "refused", "\n".join([str(error), *printed])) from None
+        # A copy, since the next call replaces the files.
+        return [np.array(results[tensor]) for tensor in self._graph.outputs]
+
+    def _call(self, line: str) -> list[str]:
+        """The last lines that it printed."""
+        with tempfile.TemporaryFile() as log:
+            process = subprocess.Popen(
+                line, shell=True, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
+            try:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(self._timeout)
+            finally:
+                status = process.returncode
+                if status is None:
+                    kill_group(process)
+                    process.wait()
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 2**13))
+            printed = log.read().decode(errors="replace").strip().splitlines()[-_LOG_LINES:]
+        if status in _NOT_RUNNABLE:
+            raise InputError(
+                f"The command can't be run: {' '.join(printed)}. Check its path, and that it is executable."
+            )
+        if status is None:
+            raise RuntimeFailure(Command.name, "hung", "\n".join([f"no result within {self._timeout:g} s", *printed]))
+        if status:
+            # A shell reports a signal as 128 plus its number.
+            kind = "crashed" if status < 0 or 128 < status < 160 else "refused"
+            raise RuntimeFailure(Command.name, kind, "\n".join([f"it exited with status {status}", *printed]))
+        return printed
+
+    def reset(self) -> None:
+        """Every call starts afresh."""
+
+    def close(self) -> None:
+        self._scratch.cleanup()

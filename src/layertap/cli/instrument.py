@@ -1,0 +1,55 @@
+"""`layertap instrument`."""
+
+import re
+
+import click
+
+from layertap.cli.options import signature_option
+from layertap.cli.output import say
+from layertap.files import check_writable
+from layertap.report.text import count, plain, short, table
+
+
+def _bytes(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+    found = re.fullmatch(r"(?i)(\d+(?:\.\d+)?) ?([kmg]?)i?b?", text or "0")
+    if found is None:
+        raise click.BadParameter(f"{text!r} is not a size such as 65536, 64K or 2M")
+    return None if text is None else int(float(found[1]) * 1024 ** " kmg".index(found[2].lower() or " "))
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", required=True, metavar="PATH", help="The model to write.")
+@click.option("--layers", multiple=True, metavar="3,7-9,NAME", help="Expose only these layers or tensors. Repeatable.")
+@click.option("--budget", callback=_bytes, metavar="BYTES", help="Add at most this much output, spread over the model.")
+@signature_option
+def instrument(model: str, output: str, layers: tuple[str, ...], budget: int | None, signature: str | None) -> None:
+    """Write the model with its inner tensors as extra outputs."""
+    from layertap import models
+    from layertap.analysis.instrument import instrumented
+
+    check_writable(output, keep=[model])
+    original = models.load(model, signature)
+    graph, exposed = instrumented(original, [part.strip() for each in layers for part in each.split(",")], budget)
+    models.save(graph, output)
+    rows = [
+        [
+            str(each.position),
+            str(each.layer),
+            short(each.operator, 24),
+            each.type,
+            f"{each.bytes:,}",
+            short(each.name, 44),
+        ]
+        for each in exposed
+    ]
+    added = exposed[len(original.outputs) :]
+    say("\n".join(table(["output", "layer", "operator", "type", "bytes", "tensor"], rows, (0, 1, 4))))
+    say(
+        f"\nWrote {plain(output)} with {count(len(added), 'more output')}, of "
+        f"{sum(each.bytes for each in added):,} bytes."
+    )
+    say(
+        f"Run it on the device, save its outputs in order, then: layertap check {plain(output)} --observed "
+        f"DUMP -i INPUT"
+    )

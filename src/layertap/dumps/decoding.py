@@ -1,0 +1,87 @@
+"""An item's values as a tensor's stored values. Where a dump leaves that open, every reading is offered."""
+
+import math
+
+import numpy as np
+
+from layertap.dumps.recording import Item
+from layertap.graph import Array, Tensor, limits, numpy_type, without_ones
+
+PLAIN = ""
+DEQUANTIZED = "floats for quantized tensors are real values"
+SAME_BITS = "int8 tensors were saved as uint8, bit for bit"
+OFFSET = "int8 tensors were saved as uint8, with 128 added"
+CHANNELS_FIRST = "4-D tensors were saved as NCHW"
+CHANNELS_LAST = "4-D tensors were saved as NHWC"
+_ORDERS = {CHANNELS_FIRST: (0, 3, 1, 2), CHANNELS_LAST: (0, 2, 3, 1)}
+
+
+def _from_bytes(raw: Array, tensor: Tensor, count: int) -> dict[str, Array]:
+    own = numpy_type(tensor.dtype)
+    if raw.size == count * own.itemsize:
+        return {PLAIN: raw.view(own)} | ({OFFSET: (raw ^ 0x80).view(own)} if tensor.dtype == "int8" else {})
+    if raw.size == 4 * count and tensor.quantization:
+        return {DEQUANTIZED: tensor.stored(np.nan_to_num(raw.view("<f4").astype(np.float64)))}
+    return {PLAIN: raw.view("<f2").astype(own)} if raw.size == 2 * count and tensor.dtype == "float32" else {}
+
+
+def _by_type(item: Item, tensor: Tensor, count: int) -> dict[str, Array]:
+    values, own = item.values, numpy_type(tensor.dtype)
+    if item.kind == "bytes":
+        return _from_bytes(values, tensor, count)
+    if item.kind == "hex":
+        # printf widens a negative byte to ffffff80; narrowing undoes that.
+        whole = values.size == count and (own.itemsize == 1 or values.max(initial=0) > 255 or own.kind != "f")
+        fits = whole or values.max(initial=0) < 256
+        return (
+            _from_bytes(values.astype(f"<u{own.itemsize}" if whole else "u1").view(np.uint8), tensor, count)
+            if fits
+            else {}
+        )
+    with np.errstate(all="ignore"):
+        if tensor.is_float or values.dtype.newbyteorder("=") == own:
+            return {PLAIN: values.astype(own, copy=False)}
+        low, high = (0, 1) if own.kind == "b" else limits(tensor.dtype)
+        whole = values.dtype.kind != "f" or bool((values == np.rint(values)).all())
+        least, most = (values.min(), values.max()) if values.size else (0, 0)
+        readings = {PLAIN: values.astype(own)} if whole and low <= least and most <= high else {}
+        if (
+            tensor.dtype == "int8"
+            and whole
+            and least >= 0
+            and most <= 255
+            and (most > 127 or values.dtype == np.uint8 or item.kind == "numbers")
+        ):
+            unsigned = values.astype(np.uint8)
+            readings = {
+                **({} if values.dtype == np.uint8 else readings),
+                SAME_BITS: unsigned.view(own),
+                OFFSET: (unsigned ^ 0x80).view(own),
+            }
+        if tensor.quantization and values.dtype.kind == "f" and (not readings or item.kind == "typed"):
+            readings[DEQUANTIZED] = tensor.stored(np.nan_to_num(values.astype(np.float64)))
+    return readings
+
+
+def _by_layout(values: Array, shaped: bool, shape: tuple[int, ...], other: str) -> dict[str, Array]:
+    """A shaped array that fits in no way keeps its own shape: that may be the fault."""
+    order = _ORDERS[other]
+    moved = tuple(shape[axis] for axis in order) if len(shape) == 4 else None
+    readings = {}
+    if values.size == math.prod(shape):
+        flat = not shaped or values.ndim == 1
+        if flat or without_ones(values.shape) == without_ones(shape):
+            readings[PLAIN] = values.reshape(shape)
+        if moved and (flat or without_ones(values.shape) == without_ones(moved)):
+            readings[other] = values.reshape(moved).transpose(np.argsort(order))
+    return readings or ({PLAIN: values} if shaped else {})
+
+
+def readings(item: Item, tensor: Tensor, shape: tuple[int, ...], format: str) -> dict[tuple[str, str], Array]:
+    """By (what is assumed of the type, what is assumed of the layout); the plainest first. Empty if nothing fits."""
+    other = CHANNELS_LAST if format == "onnx" else CHANNELS_FIRST
+    return {
+        (typing, layout): values
+        for typing, typed in _by_type(item, tensor, math.prod(shape)).items()
+        for layout, values in _by_layout(typed, item.shaped, shape, other).items()
+    }

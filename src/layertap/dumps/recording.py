@@ -1,0 +1,67 @@
+"""A dump as it was read, before it meets a model."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from layertap.graph import Array
+
+#: C++ streams and %g print 6 significant digits.
+SIX_DIGITS = 5e-6
+
+
+@dataclass
+class Item:
+    """One tensor of a dump, with whatever the format says about it."""
+
+    name: str
+    values: Array
+    #: "typed" values have their own type. Text gives "numbers" or "hex" bit patterns, and raw files "bytes".
+    kind: Literal["typed", "numbers", "hex", "bytes"] = "typed"
+    #: False if `values` is flat because the format has no shapes.
+    shaped: bool = True
+    #: For formats that go by position.
+    side: Literal["input", "inner", "output"] | None = None
+    position: int | None = None
+    #: The tensor's index in its file, or the output slot of the layer that `name` names.
+    tensor_index: int | None = None
+    slot: int | None = None
+    #: How far printing may have moved a float: relative and absolute.
+    blur: tuple[float, float] = (0.0, 0.0)
+    #: The last record of a log, which may have been cut off.
+    last: bool = False
+    #: Which network it belongs to, in a driver's dump folder.
+    network: int | None = None
+
+
+@dataclass
+class Recording:
+    path: str
+    format: str
+    #: Reads the inferences afresh, one at a time.
+    read: Callable[[], Iterable[list[Item]]]
+    notes: dict[str, None] = field(default_factory=dict)
+    cut_off: bool = False
+    #: What float32 layers were computed in, if the dump shows it.
+    precision: str | None = None
+
+    def __iter__(self) -> Iterator[list[Item]]:
+        return iter(self.read())
+
+    def was_cut(self, where: str) -> None:
+        self.cut_off = True
+        self.notes[f"The dump is cut off in {where}; only its whole records were used."] = None
+
+
+def by_inference(items: Iterable[Item]) -> Iterator[list[Item]]:
+    """A log has no separator: the next inference starts where a name comes again."""
+    current: list[Item] = []
+    seen: set[object] = set()
+    for item in items:
+        if (item.name, item.slot) in seen and not item.name.startswith("Reshape_for:"):
+            yield current
+            current, seen = [], set()
+        current.append(item)
+        seen.add((item.name, item.slot))
+    if current:
+        yield current
