@@ -150,7 +150,15 @@ def test_text_as_people_save_it(tmp_path, name, content):
 
 @pytest.mark.parametrize(
     ("content", "says"),
-    [("1,2,3\n4,,6", "line 2: an empty cell"), ("1,n/a,3\n4,5,6", "line 1: 'n/a'"), ("1,2\n3,4\n5,6", "has shape")],
+    [
+        ("1,2,3\n4,,6", "line 2: an empty cell"),
+        ("1,n/a,3\n4,5,6", "line 1: 'n/a'"),
+        ("1,2\n3,4\n5,6", "has shape"),
+        (",2,3\n4,5,6", "line 1: an empty cell"),
+        ("#DIV/0!,2,3\n4,5,6", "line 1: '#DIV/0!'"),
+        ("about 1,2,3\n4,5,6", "line 1: 'about'"),
+        ("1,(2.5),3\n4,5,6", "line 1: .2.5. may or may not be negative"),
+    ],
 )
 def test_ambiguous_text_names_the_cause(tmp_path, content, says):
     (tmp_path / "x.csv").write_text(content)
@@ -207,3 +215,9 @@ def test_patterns_and_list_files(tmp_path):
     (tmp_path / "pairs.txt").write_text("b:=s10.raw a:=s2.raw\n")
     assert fed("s*.raw", ("x", (1,))) == [2, 10] and fed("list.txt", ("x", (1,))) == [10, 2]
     assert fed("pairs.txt", ("a", (1,)), ("b", (1,))) == [2]
+
+
+def test_a_null_in_json_is_no_number(tmp_path):
+    (tmp_path / "x.json").write_text("[[1, null, 3]]")
+    with pytest.raises(lt.InputError, match="null"):
+        fed("x.json", ("x", (1, 3)))

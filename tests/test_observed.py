@@ -286,3 +286,11 @@ def test_another_models_dump_is_never_ok(shared):
             assert lt.check(model, inputs=folder / "inputs.npz", observed=other / "observed.npz").verdict == "fault"
         except lt.InputError as error:
             assert "observed.npz" in str(error)
+
+
+def test_one_file_of_an_android_dump_is_a_dump(shared):
+    folder = shared / "samples/armnn/cnn_float"
+    dump = min((shared / "samples/android_nn/v21.02").rglob("*.dump_Output0.dump"))
+    result = lt.check(folder / "model.tflite", inputs=folder / "input.npy", observed=dump)
+    assert result.observed.matched == 1
+    assert not result.findings

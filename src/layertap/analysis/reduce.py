@@ -13,7 +13,8 @@ import numpy as np
 
 from layertap import models
 from layertap.analysis.check import CheckOptions, inspected
-from layertap.analysis.inspection import Evidence, Inspection
+from layertap.analysis.graph_check import Evidence
+from layertap.analysis.inspection import Inspection
 from layertap.analysis.reduction import Case, Reduction, Shown
 from layertap.analysis.repro_script import MARK, Script
 from layertap.analysis.results import CheckResult

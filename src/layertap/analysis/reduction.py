@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from layertap.analysis.inspection import Evidence, Inspection
+from layertap.analysis.graph_check import Evidence
+from layertap.analysis.inspection import Inspection
 from layertap.analysis.judge import Judge, Values
 from layertap.analysis.probe import Probe
 from layertap.analysis.record import Record

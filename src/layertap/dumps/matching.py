@@ -51,11 +51,11 @@ class Matched:
 
     def __iter__(self) -> Iterator[Observation]:
         given, count = list(self._given or ()), 0
-        networks = self._own_networks(given[0] if given else {})
+        foreign = self._other_networks(given[0] if given else {})
         for items in self.recording:
             found, unmatched = self._names.resolve(items)
             self.unmatched |= dict.fromkeys(unmatched)
-            if all(tensor in self.graph.inputs for tensor in found) or items[0].network not in networks:
+            if all(tensor in self.graph.inputs for tensor in found) or items[0].network in foreign:
                 continue
             if len(given) > 1 and count >= len(given):
                 raise InputError(
@@ -68,8 +68,8 @@ class Matched:
         if not count:
             raise self._nothing_matched()
 
-    def _own_networks(self, given: Mapping[str, Array]) -> set[int | None]:
-        """A driver's folder holds every network that it has run. Take those that fit this model best."""
+    def _other_networks(self, given: Mapping[str, Array]) -> set[int | None]:
+        """A driver's folder holds every network that it has run. Find those that fit this model less well."""
         ranks: dict[int | None, tuple[bool, ...]] = {}
         for items in self.recording if self.recording.format == "folder" else ():
             if not items or items[0].network is None:
@@ -90,7 +90,7 @@ class Matched:
         best = {network for network, rank in ranks.items() if rank == min(ranks.values())}
         if left := [str(network) for network in ranks if network not in best]:
             self.recording.notes[f"Left out, as they fit the model less well: networks {', '.join(left)}."] = None
-        return {None, *best}
+        return ranks.keys() - best
 
     def _nothing_matched(self) -> InputError:
         theirs = (

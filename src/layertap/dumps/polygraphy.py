@@ -47,7 +47,10 @@ def decode(value: Any, path: Path) -> Array:
         raise InputError(f"{path} holds a PyTorch tensor or another pickle, which is never loaded. Save NumPy arrays.")
     try:
         if not isinstance(value, dict):
-            return np.array(value, np.float64)
+            values = np.array(value, np.float64)
+            if np.isnan(values).any() and None in np.array(value, object):
+                raise ValueError("it has a null")
+            return values
         text = value["array"]
         content = text.encode("latin-1") if text.startswith(("\x93NUMPY", "PK\x03")) else base64.b64decode(text)
         loaded = np.load(io.BytesIO(content), allow_pickle=False)

@@ -10,6 +10,10 @@ from layertap.errors import InputError
 from layertap.graph import Array
 
 _BRACKETS = str.maketrans(dict.fromkeys("[]{}()\"'", " "))
+# Spreadsheets write a negative number so.
+_ONE_IN_PARENTHESES = re.compile(r"""(?:^|[,;|\t])[ "]*(\(\d*\.?\d+\))(?=[ "]*(?:$|[,;|\t]))""")
+# A spreadsheet's #DIV/0! or #N/A starts no comment.
+_COMMENT = re.compile(r"\s*(?://|#(?![A-Z/0]+[!?]|N/A))")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
 
 
@@ -29,12 +33,18 @@ def _number(cell: str) -> float | None:
         return None
 
 
+def _not_a_number(path: Path, line: int, cell: str) -> InputError:
+    shown = repr(cell) if cell else "an empty cell"
+    return InputError(f"{path}, line {line}: {shown} is not a number. Mend or remove it.")
+
+
 def read_table(path: Path) -> tuple[Array, str]:
     """The numbers, as a table if all rows are equally long, and a word on what was skipped."""
     numbered = [(n, textfiles.without_prefix(line)) for n, line in enumerate(textfiles.lines(path), 1)]
-    numbered = [
-        (n, line) for n, line in numbered if line.strip(' ,;\t|"[]{}') and not line.lstrip().startswith(("#", "//"))
-    ]
+    numbered = [(n, line) for n, line in numbered if line.strip(' ,;\t|"[]{}') and not _COMMENT.match(line)]
+    for n, line in numbered:
+        if found := _ONE_IN_PARENTHESES.search(line):
+            raise InputError(f"{path}, line {n}: {found[1]} may or may not be negative. Write it without parentheses.")
     # With another separator between the cells, a comma inside one is a decimal comma.
     split = [re.split(r"[;\t|]", line) for _, line in numbered]
     decimal_comma = any(
@@ -48,22 +58,16 @@ def read_table(path: Path) -> tuple[Array, str]:
     if start == len(rows):
         raise InputError(f"{path} has no row of numbers alone. Give numbers separated by commas, semicolons or spaces.")
     for n, cells in rows[:start]:
-        if (
-            len(cells) == len(rows[start][1])
-            and 2 * sum(_number(cell) is not None for cell in cells) > len(cells)
-            and cells[0]
-        ):
-            raise InputError(
-                f"{path}, line {n}: {next(c for c in cells if _number(c) is None)!r} is not a number. Mend it."
-            )
+        numbers, width = [value for value in map(_number, cells) if value is not None], len(rows[start][1])
+        like_data = 1 < width <= len(numbers) + 1 and 2 * len(numbers) >= len(cells) >= width
+        column_numbers = not cells[0] and numbers == list(range(len(numbers)))
+        if like_data and not column_numbers:
+            raise _not_a_number(path, n, next(cell for cell in cells if _number(cell) is None))
     table = []
     for n, cells in rows[start:]:
         table.append([_number(cell) for cell in cells])
         if None in table[-1]:
-            bad = cells[table[-1].index(None)]
-            raise InputError(
-                f"{path}, line {n}: {repr(bad) if bad else 'an empty cell'} is not a number. Mend or remove it."
-            )
+            raise _not_a_number(path, n, cells[table[-1].index(None)])
     if len({len(row) for row in table}) > 1:
         return np.array([value for row in table for value in row], np.float64), "header skipped" * bool(start)
     values = np.array(table, np.float64)
