@@ -15,6 +15,7 @@ _HOMES = {
     "LayertapError": "errors",
     "LayertapWarning": "errors",
     "OptimizerOptions": "runtime.options",
+    "QuantResult": "analysis.quant.results",
     "Quantization": "graph",
     "Runtime": "runtime.runtime",
     "RuntimeFailure": "errors",
@@ -23,12 +24,15 @@ _HOMES = {
     "load": "models",
     "optimize": "runtime.optimize",
     "permute": "graph",
+    "quant": "analysis.quant.survey",
     "save": "models",
 }
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from layertap.analysis.check import check as check
+    from layertap.analysis.quant.results import QuantResult as QuantResult
+    from layertap.analysis.quant.survey import quant as quant
     from layertap.analysis.results import CheckResult as CheckResult
     from layertap.builder import Builder as Builder
     from layertap.errors import InputError as InputError

@@ -54,6 +54,8 @@ class CheckOptions:
     backend_options: Mapping[str, Any] | None = None
     python: str | None = None
     timeout: float = DEFAULT_TIMEOUT
+    jobs: int | None = None
+    scheduler: str | None = None
 
     def reading(self, one_by_one: bool) -> InputOptions:
         split = one_by_one or self.samples is not None or self.stateful
@@ -69,7 +71,12 @@ def check(
     the inputs are random. The keywords are the command line's options. Bad usage raises `InputError`; a runtime that
     refuses, crashes or hangs gives a result whose `failure` says so.
     """
-    with inspected(model, backend, inputs, CheckOptions(**options)) as inspection:
+    chosen = CheckOptions(**options)
+    if chosen.scheduler or chosen.jobs not in (None, 1):
+        from layertap.analysis.sharded_check import sharded_check
+
+        return sharded_check(model, _backend_name(model, backend, chosen), inputs, chosen)
+    with inspected(model, backend, inputs, chosen) as inspection:
         return inspection.result
 
 

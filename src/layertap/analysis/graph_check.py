@@ -25,7 +25,7 @@ from layertap.reference import Precision
 if TYPE_CHECKING:
     from layertap.dumps.matching import Matched
 
-_UNTOUCHED_ORDER = (None, "identical", "rounding", "differs")
+UNTOUCHED_ORDER = (None, "identical", "rounding", "differs")
 
 
 @dataclass(frozen=True)
@@ -157,8 +157,8 @@ class GraphCheck:
                 fusion.Search(self._subject, self.judge, history, self.subgraph).run(tapped, untouched)
             )
             state, self._outcomes[-1].sample = self._outcomes[-1].verdict, self.current
-        rank = max(_UNTOUCHED_ORDER.index(each) for each in (state, self._result.untouched))
-        self._result.untouched = _UNTOUCHED_ORDER[rank]  # type: ignore[assignment]
+        rank = max(UNTOUCHED_ORDER.index(each) for each in (state, self._result.untouched))
+        self._result.untouched = UNTOUCHED_ORDER[rank]  # type: ignore[assignment]
 
     def _blame(self, found: Finding, layers: Sequence[Layer], sample: int) -> None:
         self._result.findings.append(found)

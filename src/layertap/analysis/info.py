@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from layertap.analysis.quant.mistakes import Mistake, mistakes
 from layertap.dialects import uses_resources
 from layertap.errors import InputError
 from layertap.graph import Graph, Layer, Tensor
@@ -50,6 +51,7 @@ class Info:
     other_signatures: list[str]
     settings: dict[str, str]
     support: list[Support]
+    mistakes: list[Mistake]
 
 
 def _operand(tensor: Tensor) -> Operand:
@@ -76,6 +78,7 @@ def info(graph: Graph, label: str, backends: Sequence[str], runtime: Runtime) ->
         graph.other_entries,
         graph.settings,
         [_support(graph, trials, runtime, name) for name in backends],
+        mistakes(graph),
     )
 
 

@@ -15,6 +15,7 @@ from layertap.cli.demo import demo
 from layertap.cli.info import info
 from layertap.cli.instrument import instrument
 from layertap.cli.output import BAD_USAGE, CLOSED_PIPE, INCOMPLETE, INTERRUPTED, complain
+from layertap.cli.quant import quant
 from layertap.cli.reduce import reduce
 from layertap.cli.run import run
 from layertap.cli.tuning import tune_process
@@ -44,7 +45,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[backends, check, compare, convert, demo, info, instrument, reduce, run],
+    commands=[backends, check, compare, convert, demo, info, instrument, quant, reduce, run],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="layertap")

@@ -11,6 +11,7 @@ from layertap.cli.options import (
     input_options,
     json_option,
     map_option,
+    parallel_options,
     precision_options,
     suspect_option,
     tolerance_options,
@@ -29,6 +30,7 @@ from layertap.formats import default_backend
 @backend_options
 @precision_options
 @tolerance_options
+@parallel_options
 @json_option
 @click.option("-v", "--verbose", is_flag=True, help="List every layer.")
 def check(model: str, backend: str | None, json_path: str | None, verbose: bool, **options: Any) -> None:

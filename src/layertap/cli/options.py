@@ -65,14 +65,13 @@ dump_format_option = click.option(
     "--dump-format", type=click.Choice(list(FORMATS)), help="Default: by the path's ending, or else a capture."
 )
 
-input_options = together(
+stateless_input_options = together(
     input_option,
     click.option("--loader", metavar="FILE.py:FUNCTION", help="A Python generator of samples, in place of -i."),
     click.option(
         "--samples", type=click.IntRange(1), metavar="N", help="Use at most N samples, or make N random ones."
     ),
     click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed of the random inputs."),
-    click.option("--stateful", is_flag=True, help="Carry the model's state from each sample to the next."),
     signature_option,
     click.option(
         "--shape", "shapes", multiple=True, callback=_shapes, metavar="NAME=1,224,224,3", help="Settle dynamic axes."
@@ -85,6 +84,11 @@ input_options = together(
     click.option("--mean", callback=_numbers, metavar="M[,M,M]", help="Pictures become (pixel - mean) / std."),
     click.option("--std", callback=_numbers, metavar="S[,S,S]", help="See --mean. Pixels run from 0 to 255."),
     click.option("--bgr", is_flag=True, help="Feed pictures as BGR."),
+)
+
+input_options = together(
+    stateless_input_options,
+    click.option("--stateful", is_flag=True, help="Carry the model's state from each sample to the next."),
 )
 
 worker_options = together(
@@ -114,6 +118,11 @@ backend_options = together(
 precision_options = together(
     click.option("--fp16", is_flag=True, help="Compute float32 layers in float16."),
     click.option("--bf16", is_flag=True, help="Give convolutions and dense layers their data and weights in bfloat16."),
+)
+
+parallel_options = together(
+    click.option("--jobs", type=click.IntRange(1), metavar="N", help="Share the samples among N processes."),
+    click.option("--scheduler", metavar="ADDRESS", help="Share the samples among this Dask cluster's workers."),
 )
 
 json_option = click.option(

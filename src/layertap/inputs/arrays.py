@@ -54,7 +54,13 @@ def array_feed(array: Array, source: str, tensor: Tensor, options: InputOptions)
     if stack.shape[1:] != tensor.shape:
         steps.append(f"at shape {list(stack.shape[1:])}")
     steps.append(treatment(np.asarray(stack[0]), tensor))
-    return Feed(len(stack), lambda i: convert(np.asarray(stack[i]), source, tensor), source, ", ".join(steps))
+    return Feed(
+        len(stack),
+        lambda i: convert(np.asarray(stack[i]), source, tensor),
+        source,
+        ", ".join(steps),
+        lambda i: np.array(stack[i]),
+    )
 
 
 def _remedy(array: Array, tensor: Tensor) -> str:
@@ -103,3 +109,8 @@ def treatment(array: Array, tensor: Tensor) -> str:
     clipped = np.mean((array < (low - 1 - zero) * scale) | (array > (high + 1 - zero) * scale)) if array.size else 0
     lost = f"; {clipped:.1%} of the values are outside its range" if clipped else ""
     return f"real values quantized to {tensor.dtype} ({tensor.quantization}{lost})"
+
+
+def real(array: Array, tensor: Tensor) -> Array:
+    """The real values that a user's array stands for."""
+    return tensor.real(array) if tensor.quantization and _is_own_type(array, tensor) else array

@@ -14,3 +14,5 @@ class Feed:
     source: str
     #: What was done to it, for the report.
     treatment: str
+    #: Sample i before it was converted to the input's type, where that is not what `read` gives.
+    given: Callable[[int], Array] | None = None

@@ -30,18 +30,19 @@ def image_feed(path: Path, tensor: Tensor, options: InputOptions) -> Feed:
         )
     size = [None if axis in tensor.dynamic_axes and tensor.shape[axis] == 1 else tensor.shape[axis] for axis in axes]
 
-    def read(_: int) -> Array:
+    def given(_: int) -> Array:
         pixels = _pixels(path, size[0], size[1], channels)
         if options.bgr and channels > 1:
             pixels = pixels[..., [2, 1, 0, 3][:channels]]
         shape = list(tensor.shape)
         shape[axes[0]], shape[axes[1]] = pixels.shape[:2]
         values = _values(pixels, tensor, options)
-        return convert((np.moveaxis(values, -1, 0) if first else values).reshape(shape), str(path), tensor)
+        return (np.moveaxis(values, -1, 0) if first else values).reshape(shape)
 
     order = "grey" if channels == 1 else "BGR" if options.bgr else "RGB"
     resized = "at its own size" if None in size else f"resized to {size[1]}x{size[0]}"
-    return Feed(1, read, str(path), f"{order} {resized}{', NCHW' * first}, {_formula(tensor, options)}")
+    done = f"{order} {resized}{', NCHW' * first}, {_formula(tensor, options)}"
+    return Feed(1, lambda i: convert(given(i), str(path), tensor), str(path), done, given)
 
 
 def _pixels(path: Path, height: int | None, width: int | None, channels: int) -> Array:

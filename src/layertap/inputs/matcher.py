@@ -1,11 +1,12 @@
 """Matching what the user gave to a graph's inputs."""
 
+import functools
 import glob
 import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def input_name(graph: Graph, name: str) -> str:
     return name if name in graph.named_inputs() else graph.aliases[name]
 
 
-def _locate(item: Any) -> tuple[Path, str | None]:
+def locate(item: Any) -> tuple[Path, str | None]:
     """Split `FILE.npz:KEY`. A key may have colons of its own."""
     text = os.path.expanduser(item)
     found = None if os.path.exists(text) else re.match(r"(?is)(.*?\.(?:npz|h5|hdf5|json)):(.*)", text)
@@ -52,12 +53,16 @@ def _members(path: Path) -> list[Path]:
 def source_files(given: Sequence[str]) -> list[Path]:
     """Every path that these command-line inputs may stand for, so that no output replaces one."""
     spellings = [item[i + 1 :] for item in given for i in range(-1, len(item)) if i < 0 or item[i] == "="]
-    paths = [path for path, _ in map(_locate, filter(None, spellings))]
+    paths = [path for path, _ in map(locate, filter(None, spellings))]
     return [
         Path(each)
         for path in paths
         for each in ([path] if os.path.exists(path) else glob.glob(str(path), recursive=True))
     ]
+
+
+def _fail(reason: str, _: int) -> NoReturn:
+    raise InputError(reason)
 
 
 class Matcher:
@@ -98,7 +103,7 @@ class Matcher:
             return True
         if not isinstance(item, str | os.PathLike):
             return False
-        path, key = _locate(item)
+        path, key = locate(item)
         if isinstance(item, str) and "=" in item and not os.path.exists(path):
             name = max(
                 (name for name in self.names if item.startswith(name + "=")), key=len, default=item.split("=")[0]
@@ -146,7 +151,7 @@ class Matcher:
                 raise InputError(f"The value for input {name!r} is not an array: {error}") from None
             self.feeds[name].append(array_feed(values, "the given array", tensor, self.options))
             return
-        path, key = _locate(item)
+        path, key = locate(item)
         members = _members(path)
         if len(members) == 1 and key is None and files.kind(members[0]) == "list":
             from layertap.dumps.reader import listed_files
@@ -154,7 +159,12 @@ class Matcher:
             members = [each for row in listed_files(members[0]) for _, each in row]
         # ONNX's test folders keep the expected outputs beside the inputs.
         for member in (each for each in members if len(members) == 1 or not re.fullmatch(r"output_\d+\.pb", each.name)):
-            self.feeds[name].append(self._feed(member, key, name))
+            try:
+                self.feeds[name].append(self._feed(member, key, name))
+            except InputError as error:
+                if len(members) == 1 or not self.options.defer_errors:
+                    raise
+                self.feeds[name].append(Feed(1, functools.partial(_fail, str(error)), str(member), "unreadable"))
 
     def _feed(self, path: Path, key: str | None, name: str) -> Feed:
         if key is None and files.kind(path) not in files.ARCHIVES:

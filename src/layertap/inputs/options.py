@@ -20,6 +20,8 @@ class InputOptions:
     bgr: bool = False
     #: Take a longer first axis as several samples even where the model would take it as one batch.
     split_batches: bool = False
+    #: Let a bad file among several fail when it is read, as one sample.
+    defer_errors: bool = False
 
     def __post_init__(self) -> None:
         if self.samples is not None and self.samples < 1:

@@ -1,5 +1,6 @@
 """The samples to run."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,12 +24,30 @@ class Samples:
     def __len__(self) -> int:
         return self.count
 
+    @functools.cached_property
+    def _places(self) -> dict[str, list[tuple[Feed, int]]]:
+        return {name: [(feed, i) for feed in feeds for i in range(feed.count)] for name, feeds in self.feeds.items()}
+
+    def _chosen(self, sample: int) -> dict[str, tuple[Feed, int]]:
+        # An input with a single sample goes with every sample of the others.
+        return {name: found[sample % len(found)] for name, found in self._places.items()}
+
     def __iter__(self) -> Iterator[dict[str, Array]]:
-        places = {name: [(feed, i) for feed in feeds for i in range(feed.count)] for name, feeds in self.feeds.items()}
         for sample in range(self.count):
-            # An input with a single sample goes with every sample of the others.
-            chosen = {name: found[sample % len(found)] for name, found in places.items()}
-            yield {name: feed.read(i) for name, (feed, i) in chosen.items()}
+            yield {name: feed.read(i) for name, (feed, i) in self._chosen(sample).items()}
+
+    @property
+    def available(self) -> int:
+        """How many samples there are, before any limit."""
+        return max(map(len, self._places.values()), default=self.count)
+
+    def given(self, sample: int) -> dict[str, Array]:
+        """A sample before it is quantized."""
+        return {name: (feed.given or feed.read)(i) for name, (feed, i) in self._chosen(sample).items()}
+
+    def source(self, sample: int) -> str:
+        name = max(self._places, key=lambda each: len(self._places[each]))
+        return self._chosen(sample)[name][0].source
 
     def describe(self) -> dict[str, str]:
         """How each input was fed."""

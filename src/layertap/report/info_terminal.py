@@ -49,6 +49,11 @@ def _facts(info: Info) -> Iterator[str]:
     yield from (f"  {_shape(each)} {short(each.name)}" for each in info.dynamic[:_MOST_LINES])
     if len(info.dynamic) > _MOST_LINES:
         yield f"  ... and {len(info.dynamic) - _MOST_LINES} more; --json lists all"
+    for mistake in info.mistakes[:_MOST_LINES]:
+        where = f"layer {mistake.index} {plain(mistake.operator)} ({short(mistake.tensor, 40)})"
+        yield f"Quantization mistake in {where}: {mistake.problem}."
+    if len(info.mistakes) > _MOST_LINES:
+        yield f"... and {len(info.mistakes) - _MOST_LINES} more mistakes; --json lists all"
     if info.subgraphs:
         yield f"Control flow calls {count(info.subgraphs, 'subgraph')}."
     if info.other_signatures:

@@ -24,6 +24,8 @@ class Model(BaseModel):
     def __init__(self, model: str | bytes, options: dict[str, str], facts: dict[str, Any]) -> None:
         super().__init__(model, options, facts)
         self.threads = self.whole_number("num_threads", 1)
+        # The caller promises to drop each result before the next inference, and so gets views.
+        self.lends = self.options.pop("lend", None) is not None
         self.library = self.options.pop("delegate", None)
         if self.library is None:
             self.refuse_other_options("num_threads, and delegate=PATH with that delegate's own options")
@@ -63,7 +65,7 @@ class Model(BaseModel):
         for index, values in zip(self.inputs, inputs):
             self.interpreter.set_tensor(index, values)
         self.interpreter.invoke()
-        if self.facts["isolated"]:
+        if self.facts["isolated"] or self.lends:
             # The worker has sent these views on before it touches the interpreter again.
             return [self._view(index) for index in self.outputs]
         return [self.interpreter.get_tensor(index) for index in self.outputs]

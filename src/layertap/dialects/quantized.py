@@ -1,0 +1,88 @@
+"""A quantized layer as the float operator that it stands for, and layers that convert to and from integers."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from layertap.dialects import dialect
+from layertap.dialects.onnx_qdq import DEQUANTIZE, QUANTIZE, group_of
+from layertap.graph import Constant, Layer, Quantization, Tensor
+
+#: They change how a value is stored, or nothing.
+CONVERSIONS = {"QUANTIZE", "DEQUANTIZE", *QUANTIZE, *DEQUANTIZE, "Identity", "Dropout"}
+#: Quantizers fold these into the layer before them.
+FOLDED = {"RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "Relu", "Clip", "BatchNormalization"}
+#: The format prescribes their output's range.
+FIXED_RANGE = {"SOFTMAX", "LOG_SOFTMAX", "LOGISTIC", "TANH", "L2_NORMALIZATION", "Softmax"}
+#: The slots of data and bias, where the weights are second.
+DATA_AND_BIAS = {
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "CONV_3D"), (0, 2)),
+    **dict.fromkeys(("Conv", "ConvTranspose", "Gemm"), (0, 2)),
+    "TRANSPOSE_CONV": (2, 3),
+}
+
+
+def plain(layer: Layer) -> tuple[str, list[Tensor | None]]:
+    """The float operator, and its operands in that operator's order. Quantized constants carry their quantization."""
+    inputs, name = layer.inputs, layer.operator.removeprefix("com.microsoft.")
+    if group := group_of(layer):
+        return name, [
+            _described(tensor, via.inputs[1:], via.options.get("axis", 1), via.options.get("block_size"))
+            if via
+            else tensor
+            for tensor, via in zip(inputs, group.dequantizers, strict=True)
+        ]
+    if layer.operator in CONVERSIONS:
+        return layer.operator, inputs[:1]
+    if not name.startswith("QLinear") and name != "QGemm":
+        return layer.operator, list(inputs)
+    name = name.removeprefix("QLinear").removeprefix("Q")
+    slots = (
+        range(2, len(inputs), 3)
+        if name == "Concat"
+        else (0, 3)
+        if name in ("Conv", "MatMul", "Gemm", "Add", "Mul")
+        else (0,)
+    )
+    axis = 0 if name == "Conv" or layer.options.get("transB") else -1
+    operands = [_described(inputs[slot], inputs[slot + 1 : slot + 3], axis) for slot in slots]
+    at = {"Conv": 8, "Gemm": 6}.get(name, len(inputs))
+    if at < len(inputs) and (bias := inputs[at]):
+        first, second = (each.data if each else None for each in (inputs[1], inputs[4]))
+        operands.append(
+            bias if first is None or second is None else replace(bias, quantization=Quantization(first * second))
+        )
+    return name, operands
+
+
+def _described(
+    tensor: Tensor | None, settings: list[Tensor | None], axis: int, block: int | None = None
+) -> Tensor | None:
+    scale, zero = (each and each.data for each in [*settings, None][:2])
+    if tensor is None or tensor.constant is None or scale is None:
+        return tensor
+    rank = len(tensor.shape)
+    blocks = tuple(block if i == axis % rank else 1 for i in range(rank)) if block else None
+    return replace(tensor, quantization=Quantization(scale, 0 if zero is None else zero, axis, blocks))
+
+
+def can_convert(neighbour: Layer, stored: Tensor) -> bool:
+    """Whether a model that holds `neighbour` can also hold a conversion to or from `stored`."""
+    kinds = ("int8", "uint8") if neighbour.format == "onnx" else ("int8", "uint8", "int16")
+    old = neighbour.format == "onnx" and neighbour.version < 10
+    return bool(stored.quantization and stored.quantization.per_tensor and stored.dtype in kinds and not old)
+
+
+def conversion(neighbour: Layer, source: Tensor, target: Tensor) -> Layer:
+    """A layer that quantizes or dequantizes `source`, in the format and version of `neighbour`."""
+    stored, name = source if source.quantization else target, f"{target.name}/convert"
+    assert stored.quantization
+    if neighbour.format != "onnx":
+        operator = "DEQUANTIZE" if stored is source else "QUANTIZE"
+        return dialect(neighbour).make(operator, [source], name).copy(outputs=[target], version=2)
+    settings = [
+        Tensor(f"{name}/{dtype}", (), dtype, constant=Constant(np.array(values.flat[0], dtype)))
+        for values, dtype in ((stored.quantization.scale, "float32"), (stored.quantization.zero_point, stored.dtype))
+    ]
+    operator = (DEQUANTIZE if stored is source else QUANTIZE)[0]
+    return Layer(operator, [source, *settings], [target], name=name, version=neighbour.version, format="onnx")
