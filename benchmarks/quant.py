@@ -25,7 +25,7 @@ WITHOUT_FAST = [sys.executable, "-c", "import sys; sys.modules['numba'] = None; 
 
 
 def floor(pairs: Path, sample: np.ndarray) -> float:
-    """The three inferences, as the runtime times them."""
+    """The three inferences, with their inputs set."""
     pair = Pair(lt.load(pairs / "mnv2_int8.tflite"), lt.load(pairs / "mnv2_float.tflite"), "twin")
     with contextlib.ExitStack() as stack:
         bench, times = Bench(pair, *Setup("xnnpack", {}, None, 60).subjects("tflite", stack), stack), []

@@ -221,3 +221,9 @@ def test_a_null_in_json_is_no_number(tmp_path):
     (tmp_path / "x.json").write_text("[[1, null, 3]]")
     with pytest.raises(lt.InputError, match="null"):
         fed("x.json", ("x", (1, 3)))
+
+
+def test_a_large_npz_streams_the_same_values(tmp_path):
+    values = np.arange(5 << 20, dtype=np.float32).reshape(5, -1)
+    np.savez(tmp_path / "x.npz", x=values)
+    np.testing.assert_array_equal(np.concatenate(fed("x.npz", ("x", (1, 1 << 20)))), values)

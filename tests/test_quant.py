@@ -17,6 +17,7 @@ from layertap.analysis.quant import statistics
 from layertap.analysis.quant.mistakes import mistakes
 from layertap.cli import main
 from layertap.graph import Constant
+from layertap.inputs import InputOptions, gather
 
 
 @pytest.fixture
@@ -246,3 +247,27 @@ def test_a_cluster_gives_the_same_figures_when_a_worker_dies(resnet):
                 worker.kill()
                 worker.wait()
     assert result == lt.quant(*resnet[:3], jobs=1)
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_onnx_runtimes_quantizer_gives_a_healthy_model_and_takes_our_names(shared, tmp_path, form):
+    tools = pytest.importorskip("onnxruntime.quantization")
+    twin, model = shared / "pairs/vww_float.onnx", tmp_path / "q.onnx"
+    pictures = [shared / f"corpus/inputs/{name}.jpg" for name in ("cat", "owl", "pets")]
+    samples = list(gather(lt.load(twin), pictures, InputOptions(mean=0, std=255)))
+
+    def quantized(**options):
+        class Reader(tools.CalibrationDataReader):
+            left = iter(samples)
+
+            def get_next(self):
+                return next(self.left, None)
+
+        tools.quantize_static(
+            twin, model, Reader(), tools.QuantFormat[form], activation_type=tools.QuantType.QUInt8, **options
+        )
+        return lt.quant(model, twin, samples, sensitivity=not options)
+
+    result = quantized()
+    assert (result.verdict, result.unmatched) == ("ok", [])
+    assert quantized(nodes_to_exclude=result.keep_in_float).layers[-1].sqnr_db > result.layers[-1].sqnr_db

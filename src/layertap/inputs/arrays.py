@@ -1,6 +1,8 @@
 """Fitting an array to an input: its shape, its layout and its type."""
 
+import functools
 import math
+import mmap
 
 import numpy as np
 
@@ -54,13 +56,20 @@ def array_feed(array: Array, source: str, tensor: Tensor, options: InputOptions)
     if stack.shape[1:] != tensor.shape:
         steps.append(f"at shape {list(stack.shape[1:])}")
     steps.append(treatment(np.asarray(stack[0]), tensor))
-    return Feed(
-        len(stack),
-        lambda i: convert(np.asarray(stack[i]), source, tensor),
-        source,
-        ", ".join(steps),
-        lambda i: np.array(stack[i]),
-    )
+    given = functools.partial(_sample, stack)
+    return Feed(len(stack), lambda i: convert(given(i), source, tensor), source, ", ".join(steps), given)
+
+
+def _sample(stack: Array, i: int) -> Array:
+    """The pages of a mapped file count as this process's memory until they are handed back."""
+    owner: object = stack
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if not isinstance(owner, mmap.mmap) or stack.flags.writeable or not hasattr(mmap, "MADV_DONTNEED"):
+        return np.asarray(stack[i])
+    sample = np.array(stack[i])
+    owner.madvise(mmap.MADV_DONTNEED)
+    return sample
 
 
 def _remedy(array: Array, tensor: Tensor) -> str:

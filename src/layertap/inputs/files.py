@@ -4,6 +4,8 @@ import contextlib
 import functools
 import math
 import os
+import shutil
+import tempfile
 import zipfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -30,6 +32,7 @@ _MAGIC = {
     b"\xff\xd8\xff\xe0": "image",
 }
 #: Files of these kinds hold arrays by name.
+_LARGE = 16 << 20
 ARCHIVES = ("npz", "h5", "json object")
 
 
@@ -91,7 +94,13 @@ def archive(path: Path) -> dict[str, Callable[[], Array]]:
 
     def member(key: str) -> Array:
         with capture.reading(path), np.load(path, allow_pickle=False) as opened:
-            return opened[key]
+            if opened.zip.getinfo(f"{key}.npy").file_size < _LARGE:
+                return opened[key]
+            # A data set is unpacked to a file that only the mapping keeps, so that its samples stream.
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                with opened.zip.open(f"{key}.npy") as source, open(copy := Path(folder, "a.npy"), "wb") as target:
+                    shutil.copyfileobj(source, target)
+                return np.load(copy, mmap_mode="r", allow_pickle=False)
 
     with capture.reading(path), zipfile.ZipFile(path) as opened:
         keys = [name.removesuffix(".npy") for name in opened.namelist() if name.endswith(".npy")]

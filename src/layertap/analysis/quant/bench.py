@@ -38,6 +38,13 @@ class Pair:
         self.graph = dialect(graph).grouped(graph)
         self.units = units(self.graph)
         self.twins = twin and Twins(self.graph, self.units, dialect(twin).grouped(twin), label)
+        #: ONNX moves integers about without their scale. Here they are with the scale that they came with.
+        self.described: dict[Tensor, Tensor] = {}
+        for unit in (each for each in self.units if len(each.data) == 1):
+            source = self.described.get(unit.data[0], unit.data[0])
+            for tensor in unit.layer.outputs:
+                if source.quantization and not tensor.quantization and tensor.dtype == source.dtype:
+                    self.described[tensor] = replace(tensor, quantization=source.quantization)
         matches = self.twins.matches if self.twins else {}
         self.points = [Point(tensor, None, None) for tensor in graph.inputs if tensor.quantization] + [
             Point(tensor, unit, matches.get(unit))
@@ -90,9 +97,10 @@ class Bench:
             for theirs, ours in match.reads.items():
                 if (ours, theirs.dtype) not in entries:
                     entry = entries[ours, theirs.dtype] = replace(theirs, name=f"layertap/{len(entries)}", source=None)
-                    if theirs.dtype == "float32" and can_convert(head, ours):
+                    meant = self.pair.described.get(ours, ours)
+                    if theirs.dtype == "float32" and can_convert(head, meant):
                         stored = replace(
-                            entry, name=f"{entry.name}/stored", dtype=ours.dtype, quantization=ours.quantization
+                            entry, name=f"{entry.name}/stored", dtype=ours.dtype, quantization=meant.quantization
                         )
                         layers.append(conversion(head, stored, entry))
                         entry = stored
@@ -116,7 +124,9 @@ class Bench:
             floats = self._twin.run(twin_inputs(self.pair, given))
             apart = self._apart.run(
                 {
-                    name: stored[ours] if entry.dtype == ours.dtype else entry.stored(ours.real(stored[ours]))
+                    name: stored[ours]
+                    if entry.dtype == ours.dtype
+                    else entry.stored(self.pair.described.get(ours, ours).real(stored[ours]))
                     for name, (entry, ours) in self._feeds.items()
                 }
             )

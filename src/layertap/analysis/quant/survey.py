@@ -130,6 +130,10 @@ def _validate(graphs: list[Graph], names: list[str], options: QuantOptions) -> N
         raise InputError(f"{names[0]} is not quantized. Give the quantized model first, and the float one as --float.")
     if graphs[-1].format != graphs[0].format:
         raise InputError(f"{names[-1]} is not in the format of {names[0]}. Give the twin as {graphs[0].format}.")
+    if graphs[1:] and any(layer.operator == "DynamicQuantizeLinear" for layer in graphs[0].operations):
+        raise InputError(
+            f"{names[0]} is quantized dynamically, which can't be matched to a twin. Use QDQ or QOperator."
+        )
     if options.sensitivity and len(graphs) == 1:
         raise InputError("--sensitivity needs the float twin. Add --float TWIN.")
     parallel.validate(options.jobs, options.scheduler)
