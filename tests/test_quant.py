@@ -271,3 +271,15 @@ def test_onnx_runtimes_quantizer_gives_a_healthy_model_and_takes_our_names(share
     result = quantized()
     assert (result.verdict, result.unmatched) == ("ok", [])
     assert quantized(nodes_to_exclude=result.keep_in_float).layers[-1].sqnr_db > result.layers[-1].sqnr_db
+
+
+def test_random_inputs_blame_no_range(shared):
+    result = lt.quant(shared / "corpus/tflite/vww_int8.tflite", samples=20)
+    assert (result.verdict, result.findings) == ("incomplete", [])
+
+
+def test_check_in_processes_names_the_same_fault(shared):
+    model = shared / "faults/litert-ref-int8-bilinear-drift/model.tflite"
+    one, two = (lt.check(model, "litert-ref", samples=4, jobs=jobs) for jobs in (1, 2))
+    assert two.findings == one.findings != []
+    assert two.layers == one.layers

@@ -59,7 +59,9 @@ def _noises(pair: Pair, point: Point, own: Values, floats: Values) -> tuple[dict
     return {kind: float(noise) for kind, noise in noises.items()}, exact
 
 
-def find(bench: Bench, low: Mapping[Point, LayerLoss], samples: Iterable[Mapping[str, Array]]) -> list[LossFinding]:
+def find(
+    bench: Bench, low: Mapping[Point, LayerLoss], samples: Iterable[Mapping[str, Array]], random: bool
+) -> list[LossFinding]:
     """The findings, worst first. Sets the status and note of each row in `low`."""
     pair, noises = bench.pair, defaultdict[Point, Counter[str]](Counter)
     spans = defaultdict[Point, list[float]](list)
@@ -93,6 +95,8 @@ def find(bench: Bench, low: Mapping[Point, LayerLoss], samples: Iterable[Mapping
             and {t.quantization == point.tensor.quantization for t in unit.data} == {True}
         ):
             row.note = "it inherits its range"
+        elif random and cause in ("clipping", "coarse"):
+            row.status, row.note = "unchecked", "random inputs say nothing about a range; give real data with -i"
         else:
             row.status = "fault"
             findings.append(_finding(point, row, "input" if at_input else cause, spans[point]))  # type: ignore[arg-type]

@@ -80,7 +80,9 @@ def quant(
     require_reader([name], graph.format)
     pair = Pair(graph, graphs[1] if graphs[1:] else None, names[-1])
     reading = InputOptions(chosen.samples, chosen.seed, chosen.layout, chosen.mean, chosen.std, chosen.bgr, True, True)
-    data = gather(with_shapes(graph, chosen.shapes or {}), with_loader(inputs, chosen.loader), reading)
+    inputs = with_loader(inputs, chosen.loader)
+    random = inputs is None or (isinstance(inputs, list | tuple) and not inputs)
+    data = gather(with_shapes(graph, chosen.shapes or {}), inputs, reading)
     output, labels = scores(pair), None
     if chosen.labels is not None:
         if output is None:
@@ -118,7 +120,7 @@ def quant(
         spread = done[:: math.ceil(len(done) / _CLOSER_LOOK)]
         worst = sorted(low.values(), key=lambda row: row.own_sqnr_db or 0)[:4]
         numbers = sorted({*spread, *(row.worst_sample for row in worst if row.worst_sample is not None)})
-        result.findings = causes.find(bench, low, map(data.given, numbers))
+        result.findings = causes.find(bench, low, map(data.given, numbers), random)
         if chosen.sensitivity and not result.interrupted:
             add_sensitivity(result, pair, fast, [*map(data.given, spread)])
     return result
