@@ -1,6 +1,5 @@
 import csv
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -214,7 +213,11 @@ def test_labels_must_line_up(resnet, labels, says):
 
 
 def test_ctrl_c_gives_the_samples_so_far(resnet):
-    result = lt.quant(*resnet[:3], progress=lambda done, _: done == 16 and os.kill(os.getpid(), signal.SIGINT))
+    def progress(done, _):
+        if done == 16:
+            raise KeyboardInterrupt
+
+    result = lt.quant(*resnet[:3], progress=progress)
     assert (result.interrupted, result.samples, result.verdict) == (True, 16, "incomplete")
     assert result.layers == lt.quant(*resnet[:3], samples=16).layers
 
