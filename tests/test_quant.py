@@ -286,3 +286,14 @@ def test_check_in_processes_names_the_same_fault(shared):
     one, two = (lt.check(model, "litert-ref", samples=4, jobs=jobs) for jobs in (1, 2))
     assert two.findings == one.findings != []
     assert two.layers == one.layers
+
+
+def test_a_lingering_view_does_not_stop_the_next_sample(resnet, monkeypatch):
+    kept, clean = [], lt.quant(*resnet[:3], samples=3)
+
+    def hoarding(*arguments):
+        kept.append(arguments)
+        statistics.fastest()(*arguments)
+
+    monkeypatch.setattr("layertap.analysis.quant.survey.fastest", lambda: hoarding)
+    assert lt.quant(*resnet[:3], samples=3) == clean

@@ -24,7 +24,7 @@ class Model(BaseModel):
     def __init__(self, model: str | bytes, options: dict[str, str], facts: dict[str, Any]) -> None:
         super().__init__(model, options, facts)
         self.threads = self.whole_number("num_threads", 1)
-        # The caller promises to drop each result before the next inference, and so gets views.
+        # A caller that needs no state, and no result past the next inference, may have views.
         self.lends = self.options.pop("lend", None) is not None
         self.library = self.options.pop("delegate", None)
         if self.library is None:
@@ -64,7 +64,14 @@ class Model(BaseModel):
             self._resize([values.shape for values in inputs])
         for index, values in zip(self.inputs, inputs):
             self.interpreter.set_tensor(index, values)
-        self.interpreter.invoke()
+        try:
+            self.interpreter.invoke()
+        except RuntimeError as error:
+            if not (self.lends and "reference to internal data" in str(error)):
+                raise
+            # A view lingers, as in the garbage that compiling leaves. It may keep the old interpreter.
+            self.reset()
+            return self.run(inputs)
         if self.facts["isolated"] or self.lends:
             # The worker has sent these views on before it touches the interpreter again.
             return [self._view(index) for index in self.outputs]
