@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Any
 from layertap import models
 from layertap.analysis.inspection import Inspection
 from layertap.analysis.measure import Tolerance
+from layertap.analysis.options import SharedOptions
 from layertap.analysis.probe import Subject
 from layertap.analysis.results import CheckResult
 from layertap.backends.base import Backend
-from layertap.backends.catalog import DEFAULT_TIMEOUT, entry, require_reader
+from layertap.backends.catalog import entry, require_reader
 from layertap.dialects import is_stateful
 from layertap.errors import InputError
 from layertap.files import PathLike
 from layertap.formats import DEFAULT_BACKENDS, default_backend
 from layertap.graph import Graph
-from layertap.inputs import InputOptions, Samples, gather, with_loader, with_shapes
+from layertap.inputs import InputOptions, Samples, gather, is_empty, with_loader, with_shapes
 from layertap.runtime.options import OptimizerOptions
 from layertap.runtime.runtime import Runtime
 
@@ -31,35 +32,21 @@ _RECORDING = "observed"
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckOptions:
+class CheckOptions(SharedOptions):
     """The keywords of `check`. Each is the command line's option of that name."""
 
     observed: PathLike | None = None
     map: PathLike | Mapping[str, str | None] | None = None
-    loader: str | None = None
-    samples: int | None = None
-    seed: int = 0
     stateful: bool = False
-    signature: str | None = None
-    shapes: Mapping[str, Sequence[int]] | None = None
-    layout: str | None = None
-    mean: float | Sequence[float] | None = None
-    std: float | Sequence[float] | None = None
-    bgr: bool = False
     fp16: bool = False
     bf16: bool = False
     atol: float | None = None
     rtol: float | None = None
     steps: float | None = None
-    backend_options: Mapping[str, Any] | None = None
-    python: str | None = None
-    timeout: float = DEFAULT_TIMEOUT
-    jobs: int | None = None
-    scheduler: str | None = None
 
     def reading(self, one_by_one: bool) -> InputOptions:
         split = one_by_one or self.samples is not None or self.stateful
-        return InputOptions(self.samples, self.seed, self.layout, self.mean, self.std, self.bgr, split)
+        return self.input_options(split)
 
 
 def check(
@@ -110,8 +97,7 @@ def inspected(
             if result.failure is None or result.failure.kind == "refused":
                 result.runtime = suspect.version()
         else:
-            nothing = inputs is None or (isinstance(inputs, list | tuple) and not inputs)
-            given = None if nothing else gather(shaped, inputs, options.reading(True))
+            given = None if is_empty(inputs) else gather(shaped, inputs, options.reading(True))
             result.inputs = given.describe() if given else dict.fromkeys(graph.named_inputs(), "the dump")
             inspection.run_recorded(graph, _matched(graph, given, options), options.samples)
         result.layers.sort(key=lambda layer: (layer.subgraph != graph.index, layer.subgraph, layer.index))

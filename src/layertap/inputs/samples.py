@@ -59,6 +59,11 @@ class Samples:
         }
 
 
+def is_empty(given: Any) -> bool:
+    """Whether the user gave no input."""
+    return given is None or (isinstance(given, list | tuple) and not given)
+
+
 def gather(graph: Graph, given: Any, options: InputOptions) -> Samples:
     """`given` is None, an array, a path, `NAME=PATH`, a dict of arrays or paths by name, or a list of any of those."""
     inputs = graph.named_inputs()
@@ -73,14 +78,13 @@ def gather(graph: Graph, given: Any, options: InputOptions) -> Samples:
         ]
         if not given:
             raise InputError("The loader gave no sample. Have it yield an array, or a dict of arrays by input name.")
-    items = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-    if not items:
+    if is_empty(given):
         feeds = {
             name: [random_feed(tensor, i, options, graph.format == "tflite")]
             for i, (name, tensor) in enumerate(inputs.items())
         }
         return Samples(feeds, options.samples or 1)
-    feeds = Matcher(graph, options).match(items)
+    feeds = Matcher(graph, options).match(given if isinstance(given, list | tuple) else [given])
     counts = {name: sum(feed.count for feed in found) for name, found in feeds.items()}
     if len(set(counts.values()) - {1}) > 1:
         listed = ", ".join(f"{count} for {name!r}" for name, count in counts.items())

@@ -80,6 +80,8 @@ class Bench:
     def __init__(self, pair: Pair, subject: Subject, fast: Subject, stack: contextlib.ExitStack) -> None:
         self.pair, self._model = pair, stack.enter_context(quiet_probe(subject, pair.graph, True))
         self._feeds: dict[str, tuple[Tensor, Tensor]] = {}
+        #: The layers that compute each unit's constants.
+        self._folding: dict[Unit, list[Layer]] = {}
         if twins := pair.twins:
             taps = [match.chain[-1].layer for match in twins.matches.values()]
             self._twin = stack.enter_context(quiet_probe(fast, twins.graph, taps))
@@ -148,7 +150,9 @@ class Bench:
                 # With no twin, the layer's own operator and weights, computed without rounding, stand in for one.
                 with contextlib.suppress(Unsupported):
                     evaluator, known = Evaluator(), dict(stored)
-                    evaluator.advance(with_constants(self.pair.graph, [unit.layer])[:-1], known)
+                    if unit not in self._folding:
+                        self._folding[unit] = with_constants(self.pair.graph, [unit.layer])[:-1]
+                    evaluator.advance(self._folding[unit], known)
                     own |= {
                         each.tensor: _activated(each.tensor, np.asarray(each.exact.value))
                         for each in evaluator.expect(unit.layer, known)

@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from layertap import models
 from layertap.analysis import parallel
+from layertap.analysis.options import SharedOptions
 from layertap.analysis.quant import causes
 from layertap.analysis.quant.bench import Bench, Pair
 from layertap.analysis.quant.figures import figures
@@ -20,12 +21,12 @@ from layertap.analysis.quant.sensitivity import add_sensitivity
 from layertap.analysis.quant.setup import Setup
 from layertap.analysis.quant.shard import Shard, Tally, scores, tally
 from layertap.analysis.quant.statistics import fastest
-from layertap.backends.catalog import DEFAULT_TIMEOUT, entry, require_reader
+from layertap.backends.catalog import entry, require_reader
 from layertap.errors import InputError
 from layertap.files import PathLike
 from layertap.formats import DEFAULT_BACKENDS
 from layertap.graph import Array, Graph
-from layertap.inputs import InputOptions, Samples, gather, with_loader, with_shapes
+from layertap.inputs import Samples, gather, is_empty, with_loader, with_shapes
 from layertap.inputs.labels import read_labels
 
 _SHARD = 8
@@ -36,27 +37,13 @@ _CLOSER_LOOK = 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class QuantOptions:
+class QuantOptions(SharedOptions):
     """The keywords of `quant`. Each but `progress` is the command line's option of that name."""
 
     labels: Any = None
     sensitivity: bool = False
-    jobs: int | None = None
-    scheduler: str | None = None
     #: Called with the number of samples done, and of all.
     progress: Callable[[int, int], object] | None = None
-    loader: str | None = None
-    samples: int | None = None
-    seed: int = 0
-    signature: str | None = None
-    shapes: Mapping[str, Sequence[int]] | None = None
-    layout: str | None = None
-    mean: float | Sequence[float] | None = None
-    std: float | Sequence[float] | None = None
-    bgr: bool = False
-    backend_options: Mapping[str, Any] | None = None
-    python: str | None = None
-    timeout: float = DEFAULT_TIMEOUT
 
 
 def quant(
@@ -79,9 +66,8 @@ def quant(
     graph, name = graphs[0], entry(backend or DEFAULT_BACKENDS[graphs[0].format]).name
     require_reader([name], graph.format)
     pair = Pair(graph, graphs[1] if graphs[1:] else None, names[-1])
-    reading = InputOptions(chosen.samples, chosen.seed, chosen.layout, chosen.mean, chosen.std, chosen.bgr, True, True)
+    reading = chosen.input_options(split_batches=True, defer_errors=True)
     inputs = with_loader(inputs, chosen.loader)
-    random = inputs is None or (isinstance(inputs, list | tuple) and not inputs)
     data = gather(with_shapes(graph, chosen.shapes or {}), inputs, reading)
     output, labels = scores(pair), None
     if chosen.labels is not None:
@@ -120,7 +106,7 @@ def quant(
         spread = done[:: math.ceil(len(done) / _CLOSER_LOOK)]
         worst = sorted(low.values(), key=lambda row: row.own_sqnr_db or 0)[:4]
         numbers = sorted({*spread, *(row.worst_sample for row in worst if row.worst_sample is not None)})
-        result.findings = causes.find(bench, low, map(data.given, numbers), random)
+        result.findings = causes.find(bench, low, map(data.given, numbers), random=is_empty(inputs))
         if chosen.sensitivity and not result.interrupted:
             add_sensitivity(result, pair, fast, [*map(data.given, spread)])
     return result
