@@ -14,7 +14,7 @@ from timing import LAYERTAP, heading, megabytes, row, seconds, start
 
 import layertap as lt
 
-_LOOP = "layertap.analysis.quant._loop"
+_LOOP = "layertap.commands.quant._loop"
 #: On random values, a range may be blamed.
 _VERDICTS = (0, 1, 3)
 _RATIOS = [

@@ -6,8 +6,8 @@ import sys
 import numpy as np
 
 import layertap as lt
-from layertap.analysis.quant.bench import Bench, Pair
-from layertap.analysis.quant.setup import Setup
+from layertap.commands.quant.bench import Bench, Pair
+from layertap.commands.quant.setup import Setup
 
 pair = Pair(lt.load(sys.argv[2]), lt.load(sys.argv[1]), "twin")
 sample = {name: np.ones(tensor.shape, np.float32) for name, tensor in pair.graph.named_inputs().items()}

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from layertap.backends.catalog import open_backend
-from layertap.errors import InputError
+from layertap.base.errors import InputError
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

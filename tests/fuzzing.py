@@ -28,12 +28,12 @@ from click.testing import CliRunner
 from PIL import Image
 
 import layertap as lt
-from layertap.analysis.compare import compare
-from layertap.analysis.quant.mistakes import mistakes
 from layertap.cli import main
+from layertap.commands.compare.command import compare
+from layertap.commands.quant.mistakes import mistakes
 from layertap.inputs import InputOptions, gather
 from layertap.inputs.labels import read_labels
-from layertap.report.check_terminal import render
+from layertap.report.terminal.check import render
 
 from generated import CASES, Maker
 from helpers import run

@@ -10,10 +10,10 @@ import pytest
 
 import layertap as lt
 from layertap import testing
-from layertap.analysis.check import CheckOptions
-from layertap.analysis.quant.survey import QuantOptions
 from layertap.cli import main
-from layertap.report.json import as_json
+from layertap.commands.check.command import CheckOptions
+from layertap.commands.quant.command import QuantOptions
+from layertap.report.exports.json import as_json
 from layertap.runtime.loaded import LoadedNetwork
 
 STORED = Path(__file__).with_name("stored")

@@ -8,39 +8,36 @@ __version__ = "0.1.0"
 # Each name is imported on first use, so that the command line starts its worker before NumPy has loaded.
 _HOMES = {
     "Builder": "builder",
-    "CheckResult": "analysis.results",
+    "CheckResult": "results.check",
     "Graph": "graph",
-    "InputError": "errors",
+    "InputError": "base.errors",
     "Layer": "graph",
-    "LayertapError": "errors",
-    "LayertapWarning": "errors",
+    "LayertapError": "base.errors",
+    "LayertapWarning": "base.errors",
     "OptimizerOptions": "runtime.options",
-    "QuantResult": "analysis.quant.results",
+    "QuantResult": "results.quant",
     "Quantization": "graph",
     "Runtime": "runtime.runtime",
-    "RuntimeFailure": "errors",
+    "RuntimeFailure": "base.errors",
     "Tensor": "graph",
-    "check": "analysis.check",
+    "check": "commands.check.command",
     "load": "models",
-    "load_result": "analysis.stored",
+    "load_result": "results.loading",
     "optimize": "runtime.optimize",
     "permute": "graph",
-    "quant": "analysis.quant.survey",
+    "quant": "commands.quant.command",
     "save": "models",
 }
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
-    from layertap.analysis.check import check as check
-    from layertap.analysis.quant.results import QuantResult as QuantResult
-    from layertap.analysis.quant.survey import quant as quant
-    from layertap.analysis.results import CheckResult as CheckResult
-    from layertap.analysis.stored import load_result as load_result
+    from layertap.base.errors import InputError as InputError
+    from layertap.base.errors import LayertapError as LayertapError
+    from layertap.base.errors import LayertapWarning as LayertapWarning
+    from layertap.base.errors import RuntimeFailure as RuntimeFailure
     from layertap.builder import Builder as Builder
-    from layertap.errors import InputError as InputError
-    from layertap.errors import LayertapError as LayertapError
-    from layertap.errors import LayertapWarning as LayertapWarning
-    from layertap.errors import RuntimeFailure as RuntimeFailure
+    from layertap.commands.check.command import check as check
+    from layertap.commands.quant.command import quant as quant
     from layertap.graph import Graph as Graph
     from layertap.graph import Layer as Layer
     from layertap.graph import Quantization as Quantization
@@ -48,6 +45,9 @@ if TYPE_CHECKING:
     from layertap.graph import permute as permute
     from layertap.models import load as load
     from layertap.models import save as save
+    from layertap.results.check import CheckResult as CheckResult
+    from layertap.results.loading import load_result as load_result
+    from layertap.results.quant import QuantResult as QuantResult
     from layertap.runtime.optimize import optimize as optimize
     from layertap.runtime.options import OptimizerOptions as OptimizerOptions
     from layertap.runtime.runtime import Runtime as Runtime

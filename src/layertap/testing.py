@@ -4,11 +4,11 @@ from typing import Any
 
 import click
 
-from layertap.analysis.check import check
-from layertap.analysis.results import CheckResult
-from layertap.files import PathLike
+from layertap.base.files import PathLike
+from layertap.commands.check.command import check
 from layertap.graph import Graph
-from layertap.report.check_terminal import render
+from layertap.report.terminal.check import render
+from layertap.results.check import CheckResult
 
 __all__ = ["assert_correct"]
 

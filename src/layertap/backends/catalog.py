@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from layertap.backends.base import Backend
-from layertap.errors import InputError
+from layertap.base.errors import InputError
 
 DEFAULT_TIMEOUT = 120.0
 

@@ -17,9 +17,9 @@ import numpy as np
 from layertap import models
 from layertap.backends.base import Backend, Program
 from layertap.backends.process import kill_group
+from layertap.base.errors import InputError, RuntimeFailure
+from layertap.base.files import writing
 from layertap.dumps.matching import Matched
-from layertap.errors import InputError, RuntimeFailure
-from layertap.files import writing
 from layertap.graph import Array, Graph
 
 _USAGE = "Give --backend-option run='./on_board.sh {model} {inputs} {outputs}'."

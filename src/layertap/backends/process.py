@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import IO, Any
 
 from layertap.backends.worker import wire
-from layertap.errors import InputError, RuntimeFailure
+from layertap.base.errors import InputError, RuntimeFailure
 
 # Loads the worker folder as a package of its own, with the current folder off the import path.
 _BOOTSTRAP = """

@@ -14,8 +14,8 @@ from layertap.backends.base import Backend, Program
 from layertap.backends.catalog import Entry
 from layertap.backends.process import Worker
 from layertap.backends.worker.service import Service
-from layertap.errors import InputError, RuntimeFailure, WriteError
-from layertap.files import writing
+from layertap.base.errors import InputError, RuntimeFailure, WriteError
+from layertap.base.files import writing
 
 if TYPE_CHECKING:
     from layertap.graph import Array, Graph, Tensor

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from layertap.backends.base import Backend, Program
-from layertap.errors import InputError, RuntimeFailure
+from layertap.base.errors import InputError, RuntimeFailure
 from layertap.graph import Array, Graph, Layer, Tensor
 from layertap.reference import Evaluator, Unsupported, knows
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from layertap.base.errors import InputError
 from layertap.builder.outputs import infer_outputs, sizes_and_dynamic_axes
 from layertap.dialects import dialect
-from layertap.errors import InputError
 from layertap.graph import Array, Constant, Graph, Quantization, Tensor, input_layer, numpy_type, output_layer
 from layertap.graph import type_name as name_of_type
 from layertap.reference import Evaluator

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from layertap.errors import InputError
+from layertap.base.errors import InputError
 from layertap.graph import Array, Layer, Quantization, Tensor
 from layertap.reference import Evaluator, Unsupported
 from layertap.reference.examples import placeholder

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from layertap import __version__
+from layertap.base.errors import LayertapError, LayertapWarning, RuntimeFailure
 from layertap.cli.backends import backends
 from layertap.cli.check import check
 from layertap.cli.compare import compare
@@ -23,7 +24,6 @@ from layertap.cli.quant import quant
 from layertap.cli.reduce import reduce
 from layertap.cli.run import run
 from layertap.cli.tuning import tune_process
-from layertap.errors import LayertapError, LayertapWarning, RuntimeFailure
 
 
 class _Commands(click.Group):

@@ -5,9 +5,9 @@ import contextlib
 import click
 
 from layertap.backends.catalog import CATALOG, open_backend
+from layertap.base.errors import InputError, RuntimeFailure
 from layertap.cli.options import worker_options
 from layertap.cli.output import say
-from layertap.errors import InputError, RuntimeFailure
 from layertap.report.text import plain, table
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from layertap.backends.catalog import open_backend
+from layertap.base.model_formats import default_backend
 from layertap.cli.options import (
     backend_options,
     input_options,
@@ -19,7 +20,6 @@ from layertap.cli.options import (
 )
 from layertap.cli.output import STATUS
 from layertap.cli.reports import Reports, report_options
-from layertap.formats import default_backend
 
 
 @click.command()
@@ -47,9 +47,9 @@ def check(model: str, backend: str | None, **options: Any) -> None:
         if live
         else contextlib.nullcontext(backend) as suspect
     ):
-        from layertap.analysis.check import check as run_check
+        from layertap.commands.check.command import check as run_check
         from layertap.inputs import source_files
-        from layertap.report.check_terminal import render
+        from layertap.report.terminal.check import render
 
         reports = Reports("check", options)
         reports.check_paths(

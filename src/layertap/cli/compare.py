@@ -19,9 +19,9 @@ from layertap.cli.reports import Reports, report_options
 @report_options
 def compare(a: str, b: str, **options: Any) -> None:
     """Compare two dumps. With --model, tell ordinary rounding from a fault."""
-    from layertap.analysis.compare import compare as run_compare
-    from layertap.analysis.measure import Tolerance
-    from layertap.report.compare_terminal import render
+    from layertap.commands.compare.command import compare as run_compare
+    from layertap.judging.measure import Tolerance
+    from layertap.report.terminal.compare import render
 
     graph, given, mapping, sources = dump_context(options)
     reports, tolerance = Reports("compare", options), Tolerance(options["atol"], options["rtol"], options["steps"])

@@ -17,7 +17,7 @@ from layertap.report.text import count, plain
 @model_for_dump_options
 def convert(dump: str, output: str, dump_format: str | None, **options: Any) -> None:
     """Write a dump in another format."""
-    from layertap.analysis.convert import snapshots
+    from layertap.commands.convert import snapshots
     from layertap.dumps.writer import DumpWriter
 
     graph, given, mapping, sources = dump_context(options)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
+from layertap.base.files import check_writable, write_new, writing
 from layertap.cli.output import FINE, INCOMPLETE, say, write
-from layertap.files import check_writable, write_new, writing
 from layertap.report.text import plain
 
 
@@ -16,8 +16,8 @@ from layertap.report.text import plain
 @click.option("--html", metavar="PATH", help="Where to write the page. Default: a new layertap-demo.html here.")
 def demo(html: str | None) -> None:
     """Check a small built-in model: once healthy, once with a fault."""
-    from layertap.analysis import demo as example
-    from layertap.report.check_terminal import render
+    from layertap.commands import demo as example
+    from layertap.report.terminal.check import render
 
     if html:
         check_writable(html)

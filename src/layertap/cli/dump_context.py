@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from layertap.base.errors import InputError
 from layertap.cli.options import input_option, map_option, signature_option, together
-from layertap.errors import InputError
 
 model_for_dump_options = together(
     click.option("--model", metavar="MODEL", help="The model that the dumps came from."),

@@ -3,9 +3,9 @@
 import click
 
 from layertap.backends.catalog import readers, require_reader
+from layertap.base.files import check_writable
 from layertap.cli.options import json_option, signature_option, worker_options
 from layertap.cli.output import say, write_json
-from layertap.files import check_writable
 
 
 @click.command()
@@ -19,8 +19,8 @@ def info(
 ) -> None:
     """Summarize a model, and ask each backend which of its operations it supports."""
     from layertap import models
-    from layertap.analysis.info import info as summarize
-    from layertap.report.info_terminal import render
+    from layertap.commands.info import info as summarize
+    from layertap.report.terminal.info import render
     from layertap.runtime.runtime import Runtime
 
     if json_path not in (None, "-"):

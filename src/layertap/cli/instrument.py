@@ -2,9 +2,9 @@
 
 import click
 
+from layertap.base.files import check_writable
 from layertap.cli.options import layers_option, signature_option, size_in_bytes
 from layertap.cli.output import say
-from layertap.files import check_writable
 from layertap.report.text import count, plain, short, table
 
 
@@ -19,7 +19,7 @@ from layertap.report.text import count, plain, short, table
 def instrument(model: str, output: str, layers: tuple[str, ...], budget: int | None, signature: str | None) -> None:
     """Write the model with its inner tensors as extra outputs."""
     from layertap import models
-    from layertap.analysis.instrument import instrumented
+    from layertap.commands.instrument import instrumented
 
     check_writable(output, keep=[model])
     original = models.load(model, signature)

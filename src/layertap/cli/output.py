@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from layertap.files import atomic_write
+from layertap.base.files import atomic_write
 from layertap.report.text import plain
 
 FINE, FINDING, BAD_USAGE, INCOMPLETE, INTERRUPTED, CLOSED_PIPE = 0, 1, 2, 3, 130, 141
@@ -43,6 +43,6 @@ def write(path: str, text: str) -> None:
 
 def write_json(path: str | None, command: str, result: object) -> None:
     if path:
-        from layertap.report.json import as_json
+        from layertap.report.exports.json import as_json
 
         write(path, as_json(command, result))

@@ -24,9 +24,9 @@ from layertap.cli.reports import Reports, report_options
 @click.option("--csv", "csv_path", metavar="PATH", help="Write the layers as CSV; - for standard output.")
 def quant(model: str, **options: Any) -> None:
     """Find where a quantized model loses accuracy, and why."""
-    from layertap.analysis.quant.survey import quant as run_quant
+    from layertap.commands.quant.command import quant as run_quant
     from layertap.inputs import source_files
-    from layertap.report.quant_terminal import render
+    from layertap.report.terminal.quant import render
 
     reports = Reports("quant", options)
     reports.check_paths(

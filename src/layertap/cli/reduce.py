@@ -5,10 +5,10 @@ from typing import Any
 import click
 
 from layertap.backends.catalog import open_backend
+from layertap.base.files import check_writable
+from layertap.base.model_formats import default_backend
 from layertap.cli.options import backend_options, input_options, json_option, suspect_option, tolerance_options
 from layertap.cli.output import FINE, INCOMPLETE, say, write_json
-from layertap.files import check_writable
-from layertap.formats import default_backend
 
 
 @click.command()
@@ -23,9 +23,9 @@ from layertap.formats import default_backend
 def reduce(model: str, backend: str | None, json_path: str | None, **options: Any) -> None:
     """Cut a model down to what shows each fault, with a script for a bug report."""
     with open_backend(backend or default_backend(model), options["python"], options["timeout"]) as suspect:
-        from layertap.analysis.reduce import reduce as run_reduce
+        from layertap.commands.reduce.command import reduce as run_reduce
         from layertap.inputs import source_files
-        from layertap.report.reduce_terminal import render
+        from layertap.report.terminal.reduce import render
 
         if json_path not in (None, "-"):
             check_writable(json_path, keep=[model, *source_files(options["inputs"])])

@@ -7,19 +7,19 @@ from typing import Any
 
 import click
 
+from layertap.base.errors import InputError
+from layertap.base.files import PathLike, check_writable
 from layertap.cli.options import json_option, together
 from layertap.cli.output import say, write
-from layertap.errors import InputError
-from layertap.files import PathLike, check_writable
 
 #: By option: the module under `layertap.report`, and its function from a result to text.
 _WRITERS = {
-    "html": ("html", "page"),
-    "junit": ("junit", "junit"),
-    "csv": ("quant_csv", "as_csv"),
-    "model_explorer": ("overlays", "model_explorer"),
-    "netron": ("overlays", "netron"),
-    "dot": ("overlays", "dot"),
+    "html": ("page.html", "page"),
+    "junit": ("exports.junit", "junit"),
+    "csv": ("exports.csv", "as_csv"),
+    "model_explorer": ("exports.overlays", "model_explorer"),
+    "netron": ("exports.overlays", "netron"),
+    "dot": ("exports.overlays", "dot"),
 }
 
 report_options = together(
@@ -54,7 +54,7 @@ class Reports:
     def write(self, result: Any, render: Callable[[Any, bool], str]) -> None:
         """The files first: they are wanted even if nobody reads the screen to its end."""
         for kind, path in self._paths.items():
-            module, name = _WRITERS.get(kind, ("json", "as_json"))
+            module, name = _WRITERS.get(kind, ("exports.json", "as_json"))
             writer = getattr(importlib.import_module(f"layertap.report.{module}"), name)
             write(path, writer(self._command, result) if kind == "json" else writer(result))
         if "-" not in self._paths.values():

@@ -8,11 +8,11 @@ import click
 
 from layertap.backends.base import Backend
 from layertap.backends.catalog import entry, open_backend
+from layertap.base.errors import InputError
+from layertap.base.files import check_writable
+from layertap.base.model_formats import default_backend
 from layertap.cli.options import backend_options, dump_format_option, input_options, json_option, precision_options
 from layertap.cli.output import STATUS, complain, say, write, write_json
-from layertap.errors import InputError
-from layertap.files import check_writable
-from layertap.formats import default_backend
 
 _TEMPORARY = "\0"
 _MOST_WARNINGS = 10
@@ -66,7 +66,7 @@ def run(**arguments: Any) -> None:
         )
         started = [stack.enter_context(open_backend(name, given.python, given.timeout)) for name in names]
         result = _execute(given, started)
-    from layertap.report.run_terminal import render
+    from layertap.report.terminal.run import render
 
     for message in result.warnings[:_MOST_WARNINGS]:
         complain(f"Warning: {message}")
@@ -106,7 +106,7 @@ def _options_by_backend(options: dict[str, str], names: list[str]) -> dict[str, 
 
 def _execute(given: SimpleNamespace, backends: list[Backend]) -> Any:
     from layertap import models
-    from layertap.analysis.run import Request, Run
+    from layertap.commands.run.command import Request, Run
     from layertap.inputs import InputOptions, gather, source_files, with_loader, with_shapes
     from layertap.runtime.options import OptimizerOptions
     from layertap.runtime.runtime import Runtime

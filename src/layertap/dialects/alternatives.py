@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from layertap.base.errors import InputError
 from layertap.dialects import dialect
-from layertap.errors import InputError
 from layertap.graph import Layer
 
 #: Options that go together, and that are easily mixed up.

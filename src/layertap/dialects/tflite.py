@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from layertap.base.errors import InputError
 from layertap.dialects.circle_schema import CIRCLE_CODES
 from layertap.dialects.tflite_schema import CUSTOM, OPERATOR_CODES, choices, new_table, read_table
 from layertap.dialects.window import tflite_window
-from layertap.errors import InputError
 from layertap.graph import Constant, Graph, Layer, Tensor, limits
 
 # Where the schema's default (0, or float32) is no usable value.

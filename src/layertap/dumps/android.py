@@ -8,11 +8,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from layertap import textfiles
+from layertap.base import textfiles
+from layertap.base.errors import InputError
 from layertap.dumps.numbers import as_real, text_chunks
 from layertap.dumps.recording import SIX_DIGITS, Item
 from layertap.dumps.snapshot import Entry, Snapshot
-from layertap.errors import InputError
 from layertap.graph import Array
 
 # Parsers of this format look for this line.

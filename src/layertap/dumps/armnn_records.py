@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from layertap import textfiles
+from layertap.base import textfiles
 from layertap.dumps.numbers import as_real, text_chunks, texts
 from layertap.dumps.recording import SIX_DIGITS, Item, Recording
 from layertap.dumps.snapshot import Snapshot

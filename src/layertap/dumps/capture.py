@@ -12,10 +12,10 @@ from typing import IO, Any, BinaryIO
 
 import numpy as np
 
-from layertap import limits
+from layertap.base import limits
+from layertap.base.errors import InputError
 from layertap.dumps.recording import Item
 from layertap.dumps.snapshot import Entry, Snapshot
-from layertap.errors import InputError
 from layertap.graph import Array
 
 FORMAT, METADATA = "layertap.capture/1", "__layertap__"

@@ -2,7 +2,7 @@
 
 import os
 
-from layertap.files import PathLike
+from layertap.base.files import PathLike
 
 FORMATS = {
     "capture": ".npz",

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from layertap.base.errors import InputError
+from layertap.base.files import PathLike
 from layertap.dumps import decoding
 from layertap.dumps.names import Names
 from layertap.dumps.reader import open_dump
 from layertap.dumps.recording import Item
-from layertap.errors import InputError
-from layertap.files import PathLike
 from layertap.graph import Array, Graph, Tensor
 from layertap.reference.examples import example_values
 

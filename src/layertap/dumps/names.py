@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from layertap import textfiles
+from layertap.base import textfiles
+from layertap.base.errors import InputError
 from layertap.dialects import constant_layers, dialect
 from layertap.dumps.recording import Item
-from layertap.errors import InputError
 from layertap.graph import Graph, Layer, Tensor, ancestors
 
 # Arm NN's own layers, which hold no tensor of the model.

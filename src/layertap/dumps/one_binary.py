@@ -7,9 +7,9 @@ from typing import BinaryIO
 
 import numpy as np
 
+from layertap.base.errors import InputError
 from layertap.dumps.recording import Item
 from layertap.dumps.snapshot import Entry, Snapshot
-from layertap.errors import InputError
 
 _PLAIN = {"float32": 0, "int32": 1, "bool": 3, "uint8": 4, "int64": 5, "int8": 6, "int16": 7}
 _QUANTIZED_UINT8, _MOST_AXES = 2, 6

@@ -6,11 +6,11 @@ from typing import IO, Any, BinaryIO
 
 import numpy as np
 
-from layertap import limits
+from layertap.base import limits
+from layertap.base.errors import InputError
 from layertap.dumps.contained import contained
 from layertap.dumps.recording import Item
 from layertap.dumps.snapshot import Snapshot
-from layertap.errors import InputError
 from layertap.graph import Array
 
 _TYPES = {"float32": ">f4", "int32": "<i4", "int64": "<i8", "uint8": "u1", "bool": "u1", "int8": "i1"}

@@ -10,11 +10,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from layertap import limits, textfiles
+from layertap.base import limits, textfiles
+from layertap.base.errors import InputError
 from layertap.dumps import capture
 from layertap.dumps.recording import Item, Recording
 from layertap.dumps.snapshot import Snapshot
-from layertap.errors import InputError
 from layertap.graph import Array
 
 

@@ -10,7 +10,9 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from layertap import textfiles
+from layertap.base import textfiles
+from layertap.base.errors import InputError
+from layertap.base.files import PathLike, folder_files, natural_order
 from layertap.dumps import (
     android,
     armnn_records,
@@ -23,8 +25,6 @@ from layertap.dumps import (
 )
 from layertap.dumps.recording import Item, Recording, by_inference
 from layertap.dumps.serial_log import Sizes
-from layertap.errors import InputError
-from layertap.files import PathLike, folder_files, natural_order
 
 _RAW_SUFFIXES = (".raw", ".bin", ".dat")
 _NUMBERED = re.compile(r"(.*)\.(\d+)")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from layertap import textfiles
+from layertap.base import textfiles
 from layertap.dumps.recording import SIX_DIGITS, Item
 
 #: The number of elements of the model's tensor that a text names; None if it names none.

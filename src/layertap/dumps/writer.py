@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from layertap.base.errors import InputError
+from layertap.base.files import PathLike, check_replaceable, check_writable, scratch_beside, writing
 from layertap.dumps import android, armnn_records, capture, one_binary, one_hdf5, polygraphy
 from layertap.dumps.formats import FORMATS, format_of
 from layertap.dumps.snapshot import Snapshot
-from layertap.errors import InputError
-from layertap.files import PathLike, check_replaceable, check_writable, scratch_beside, writing
 
 _ONE_FILE: dict[str, Callable[[BinaryIO, Snapshot], None]] = {
     "capture": capture.write,

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from layertap.errors import InputError
+from layertap.base.errors import InputError
 from layertap.graph.tensor import Constant, Quantization, Tensor
 
 

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from layertap.errors import InputError
+from layertap.base.errors import InputError
 from layertap.graph import Array, Tensor, limits, numpy_type, without_ones
 from layertap.graph.pages import release
 from layertap.inputs.feed import Feed

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from layertap.errors import InputError
+from layertap.base.errors import InputError
 from layertap.graph import Array, Tensor
 
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE

@@ -13,15 +13,15 @@ from pathlib import Path
 
 import numpy as np
 
-from layertap import textfiles
+from layertap.base import textfiles
+from layertap.base.errors import InputError
+from layertap.base.limits import check_expansion
 from layertap.dumps import capture
-from layertap.errors import InputError
 from layertap.graph import Array, Tensor, limits, numpy_type
 from layertap.inputs.arrays import array_feed
 from layertap.inputs.feed import Feed
 from layertap.inputs.images import image_feed
 from layertap.inputs.options import InputOptions
-from layertap.limits import check_expansion
 
 _IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
 _TEXT_SUFFIXES = {".txt", ".csv", ".tsv", ".json", ".log", ".lst", ".list"}

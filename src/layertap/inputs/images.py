@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from layertap.errors import InputError
+from layertap.base.errors import InputError
 from layertap.graph import Array, Tensor
 from layertap.inputs.arrays import channels_first, convert, treatment
 from layertap.inputs.feed import Feed

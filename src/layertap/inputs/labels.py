@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from layertap.base.errors import InputError
 from layertap.dumps import capture
-from layertap.errors import InputError
 from layertap.graph import Array
 from layertap.inputs import files
 from layertap.inputs.matcher import locate

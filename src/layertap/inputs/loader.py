@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from layertap.errors import InputError
+from layertap.base.errors import InputError
 
 
 def with_loader(inputs: Any, loader: str | None) -> Any:

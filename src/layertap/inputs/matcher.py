@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from layertap.errors import InputError
-from layertap.files import folder_files, natural_order
+from layertap.base.errors import InputError
+from layertap.base.files import folder_files, natural_order
 from layertap.graph import Graph
 from layertap.inputs import files
 from layertap.inputs.arrays import array_feed

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layertap.errors import InputError
+from layertap.base.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from layertap.errors import InputError
+from layertap.base.errors import InputError
+from layertap.base.limits import too_large
 from layertap.graph import Array, Tensor, limits, numpy_type
 from layertap.inputs.feed import Feed
 from layertap.inputs.options import InputOptions
-from layertap.limits import too_large
 
 
 def random_feed(tensor: Tensor, position: int, options: InputOptions, has_placeholders: bool) -> Feed:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from layertap.errors import InputError
+from layertap.base.errors import InputError
 from layertap.graph import INPUT, Array, Graph
 from layertap.inputs.feed import Feed
 from layertap.inputs.matcher import Matcher, input_name

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from layertap import textfiles
-from layertap.errors import InputError
+from layertap.base import textfiles
+from layertap.base.errors import InputError
 from layertap.graph import Array
 
 _BRACKETS = str.maketrans(dict.fromkeys("[]{}()\"'", " "))

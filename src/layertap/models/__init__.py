@@ -7,10 +7,10 @@ import mmap
 from pathlib import Path
 from typing import Any
 
-from layertap import limits
-from layertap.errors import InputError
-from layertap.files import PathLike, atomic_write
-from layertap.formats import format_of_content
+from layertap.base import limits
+from layertap.base.errors import InputError
+from layertap.base.files import PathLike, atomic_write
+from layertap.base.model_formats import format_of_content
 from layertap.graph import Graph
 from layertap.models.streaming import write_parts
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from layertap.base.errors import InputError
 from layertap.dialects import dialect
-from layertap.errors import InputError
 from layertap.graph import Graph, Layer, Tensor, input_layer, output_layer
 
 

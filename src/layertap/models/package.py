@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from layertap import limits
-from layertap.errors import InputError
+from layertap.base import limits
+from layertap.base.errors import InputError
 from layertap.graph import Graph
 from layertap.models.chain import chain
 

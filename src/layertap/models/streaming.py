@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from layertap.files import writing
+from layertap.base.files import writing
 from layertap.graph.pages import release
 
 #: Above this many bytes, a model goes to its runtime as a file, and ONNX's weights are read where they lie.

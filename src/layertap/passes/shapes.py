@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from layertap.errors import InputError
+from layertap.base.errors import InputError
 from layertap.graph import Graph, Tensor, without_ones
 from layertap.reference.examples import example_values
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from layertap import limits
+from layertap.base import limits
 from layertap.graph import Array, Layer, Tensor
 from layertap.reference import allowance
 

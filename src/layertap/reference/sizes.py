@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from layertap import limits
+from layertap.base import limits
 from layertap.graph import Array
 
 #: The slot of the operand that is the shape, or that decides it.

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from layertap.analysis.outline import Block
+from layertap.commands.outline import Block
 
 if TYPE_CHECKING:
-    from layertap.analysis.view import View
+    from layertap.judging.maps import View
 
 
 @dataclass

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from layertap.backends.base import Backend
+from layertap.base.errors import InputError, RuntimeFailure
 from layertap.dialects import dialect, uses_resources
-from layertap.errors import InputError, RuntimeFailure
 from layertap.graph import Graph, Layer
 from layertap.passes.cancel_inverse_conversions import cancel_inverse_conversions
 from layertap.passes.compute_in_fp32 import compute_in_fp32, is_narrow

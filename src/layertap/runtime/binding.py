@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from layertap.errors import InputError
+from layertap.base.errors import InputError
 from layertap.graph import Array, Graph, Tensor, numpy_type, without_ones
 from layertap.inputs.arrays import convert
 from layertap.runtime.options import OptimizerOptions

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from layertap.base.files import PathLike, safe_name, write_new, writing
 from layertap.dumps.armnn_records import record
-from layertap.files import PathLike, safe_name, write_new, writing
 from layertap.graph import Array, Layer
 
 Callback = Callable[[int, int, Array], object]

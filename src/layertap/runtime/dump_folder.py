@@ -7,11 +7,11 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from layertap.base.errors import InputError, LayertapWarning
+from layertap.base.files import PathLike, atomic_write, move_if_free, writing
 from layertap.dumps import android
 from layertap.dumps.dot import dot
 from layertap.dumps.profile import Profile
-from layertap.errors import InputError, LayertapWarning
-from layertap.files import PathLike, atomic_write, move_if_free, writing
 from layertap.graph import Array, Graph
 
 # Files under a timestamp have two numbers in front, and belong to no network.

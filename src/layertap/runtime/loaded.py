@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from layertap.backends.base import Backend, Program
+from layertap.base.errors import InputError, RuntimeFailure
+from layertap.base.files import PathLike
 from layertap.dumps.profile import Profile, Span
-from layertap.errors import InputError, RuntimeFailure
-from layertap.files import PathLike
 from layertap.graph import Array, Layer, Tensor
 from layertap.passes.add_debug import without_debug
 from layertap.runtime.binding import bind_inputs, bind_outputs

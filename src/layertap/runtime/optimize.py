@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Collection, Sequence
 
 from layertap.backends.catalog import entry, require_reader
+from layertap.base.errors import InputError, LayertapWarning
 from layertap.dialects import dialect
-from layertap.errors import InputError, LayertapWarning
 from layertap.graph import Graph, Layer
 from layertap.passes.add_debug import add_debug, without_debug
 from layertap.passes.runner import run_passes

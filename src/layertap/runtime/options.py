@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from layertap.errors import InputError
-from layertap.files import PathLike
+from layertap.base.errors import InputError
+from layertap.base.files import PathLike
 from layertap.graph import Layer
 
 _SHAPE_METHODS = {"validate_only": "ValidateOnly", "infer_and_validate": "InferAndValidate"}

@@ -5,7 +5,7 @@ from typing import Self
 
 from layertap.backends.base import Backend
 from layertap.backends.catalog import DEFAULT_TIMEOUT, open_backend
-from layertap.files import PathLike
+from layertap.base.files import PathLike
 from layertap.runtime.loaded import LoadedNetwork
 from layertap.runtime.network import Network
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from layertap.backends.base import Backend
+from layertap.base.errors import RuntimeFailure
 from layertap.dialects import constant_layers, dialect
-from layertap.errors import RuntimeFailure
 from layertap.graph import Array, Graph, Layer, Tensor, ancestors, input_layer, output_layer
 from layertap.reference.examples import example_values, placeholder
 

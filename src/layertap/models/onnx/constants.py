@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from layertap import limits
+from layertap.base import limits
+from layertap.base.errors import InputError
 from layertap.dialects.onnx import TYPE_CODES, TYPES
-from layertap.errors import InputError
 from layertap.graph import Array, Constant, Tensor, numpy_type
 from layertap.models.onnx.in_place import OWN_FILE, place
 from layertap.models.onnx.library import attribute_value, records, whole

@@ -10,9 +10,9 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from layertap.base.errors import InputError
 from layertap.dialects.onnx import TYPE_CODES, TYPES
 from layertap.dialects.onnx_qdq import DEQUANTIZE, OUTPUT_SCALE, fixed_quantization
-from layertap.errors import InputError
 from layertap.graph import Graph, Layer, Tensor, input_layer, output_layer
 from layertap.models import streaming
 from layertap.models.onnx import constants, in_place

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from layertap.base.errors import InputError
 from layertap.dialects.onnx import TYPE_CODES
 from layertap.dialects.onnx_qdq import ungrouped
-from layertap.errors import InputError
 from layertap.graph import DEBUG, Graph, Layer, Tensor, numpy_type
 from layertap.models import streaming
 from layertap.models.onnx import constants

@@ -7,8 +7,8 @@ from typing import Any
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import number_types
 
+from layertap.base.errors import InputError
 from layertap.dialects.circle_schema import CIRCLE_OPERATORS, CIRCLE_TABLES
-from layertap.errors import InputError
 from layertap.models.tflite.origin import text
 
 IDENTIFIER = b"CIR0"

@@ -11,7 +11,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from layertap import limits
+from layertap.base import limits
 from layertap.graph import Array
 from layertap.graph.pages import release
 from layertap.models.streaming import Parts

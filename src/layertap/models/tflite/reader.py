@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from layertap import limits
+from layertap.base import limits
+from layertap.base.errors import InputError
 from layertap.dialects.circle_schema import CIRCLE_OPERATORS
 from layertap.dialects.tflite_schema import CUSTOM, OPERATORS, TYPES, new_table, read_table
-from layertap.errors import InputError
 from layertap.graph import Array, Graph, Layer, Quantization, Tensor, input_layer, output_layer
 from layertap.models.tflite import circle, custom_options
 from layertap.models.tflite.buffers import Buffer

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from layertap.base.errors import InputError
 from layertap.dialects.circle_schema import CIRCLE_CODES
 from layertap.dialects.tflite_schema import CUSTOM, OPERATOR_CODES, TYPE_CODES, attach_table, fill_table, new_table
 from layertap.dialects.tflite_schema import read_table as table_options
-from layertap.errors import InputError
 from layertap.graph import DEBUG, Array, Constant, Graph, Layer, Quantization, Tensor
 from layertap.models.streaming import Parts, joined_or_file
 from layertap.models.tflite import buffers, circle, custom_options, packing

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from layertap import limits
+from layertap.base import limits
 from layertap.graph import Array, Tensor, numpy_type
 from layertap.reference.kernel import Call, Unknown, Unsupported, ints, scalar
 from layertap.reference.onnx.conventions import opt, table

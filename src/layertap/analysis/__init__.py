@@ -1,1 +1,0 @@
-"""Analyses. They return dataclasses and print nothing."""

@@ -1,0 +1,1 @@
+"""Errors, limits, files that appear whole, and shared phrases."""

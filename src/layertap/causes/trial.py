@@ -1,0 +1,110 @@
+"""One layer, ready to be computed again with something changed."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from layertap.dialects.onnx_qdq import DEQUANTIZE, group_of
+from layertap.dialects.quantized import plain
+from layertap.graph import Array, Layer, Tensor, ancestors
+from layertap.judging.regions import Replay
+from layertap.reference import Exact, Unsupported
+from layertap.reference.tables import table
+
+#: Each mistake in words that follow the layer's name, with the result that it gives; None if it can't be made here.
+Mistakes = Iterator[tuple[str, Exact | None]]
+ACTIVATION = "fused_activation_function"
+
+
+class Trial:
+    """`operands` and `real` are in the order of the float operator, also for ONNX's quantized operators."""
+
+    def __init__(
+        self, replay: Replay, layer: Layer, output: Tensor, values: Mapping[Tensor, Array], seen: Mapping[Tensor, Array]
+    ) -> None:
+        self._replay, self._values, self._seen = replay, values, seen
+        self.output, self.observed = output, seen.get(output)
+        self.layer, self.operands = _as_float(layer)
+        self.stored = [values.get(tensor, tensor.data) if tensor else None for tensor in self.layer.inputs]
+        self.real = replay.evaluator(layer).operands(self.layer, values)
+        if self.layer is not layer:
+            pairs = zip(self.operands, self.stored, strict=True)
+            self.real = [None if tensor is None or each is None else tensor.real(each) for tensor, each in pairs]
+        producers = {tensor: each for each in replay.layers for tensor in each.outputs}
+        self._fixed = {
+            tensor
+            for tensor, own in zip(self.operands, self.layer.inputs, strict=True)
+            if own and (own.constant or (own in producers and _folds(own, producers)))
+        }
+        exact = self.run()
+        if exact is None:
+            raise Unsupported("it can't be computed again")
+        self.exact = exact
+
+    def run(self, real: Mapping[int, Array | None] | None = None, **changes: Any) -> Exact | None:
+        """With other operands in the slots of `real`, and with these fields of the layer changed."""
+        layer = self.layer.copy(**changes)
+        operands = [(real or {}).get(slot, own) for slot, own in enumerate(self.real)]
+        try:
+            results = self._replay.evaluator(self.layer).expect(layer, self._values, self._seen, operands)
+            return next(each.exact for each in results if each.tensor is self.output)
+        except (Unsupported, StopIteration):
+            return None
+
+    def with_options(self, **options: Any) -> Exact | None:
+        return self.run(options=self.layer.options | options)
+
+    def changed(self, change: Callable[[Array], Array]) -> Exact:
+        """The exact result, changed afterwards."""
+        return self.giving(change(np.asarray(self.exact.value)))
+
+    def giving(self, real: Array) -> Exact:
+        same = real.shape == np.shape(self.exact.value)
+        return replace(self.exact, value=real) if same else Exact(real)
+
+    def before_activation(self, change: Callable[[Array], Array]) -> Exact | None:
+        """The result changed, and then put through the fused activation."""
+        name = self.layer.options.get(ACTIVATION, "NONE")
+        if name == "NONE":
+            return self.changed(change)
+        from layertap.reference.tflite.conventions import activation
+
+        inner = self.with_options(**{ACTIVATION: "NONE"})
+        return inner and replace(inner, value=activation(name)(change(inner.value)))
+
+    def numbers(self) -> Iterator[tuple[int, Tensor, Array]]:
+        """The operands that hold real values, as against settings such as axes."""
+        for slot, (tensor, real) in enumerate(zip(self.operands, self.real, strict=True)):
+            if tensor and real is not None and real.size and (real.dtype.kind == "f" or not self.is_fixed(tensor)):
+                yield slot, tensor, real
+
+    def is_fixed(self, tensor: Tensor) -> bool:
+        return tensor in self._fixed
+
+
+def _folds(tensor: Tensor, producers: Mapping[Tensor, Layer]) -> bool:
+    layers = ancestors([tensor], producers, lambda _: False)
+    return all(each.constant or each in producers for layer in layers for each in layer.operands)
+
+
+def _as_float(layer: Layer) -> tuple[Layer, list[Tensor | None]]:
+    (operator, operands), inputs = plain(layer, copies=True), plain(layer)[1]
+    if group_of(layer):
+        return layer, operands
+    known = all(each.quantization for each in operands if each)
+    if layer.operator in DEQUANTIZE and known:
+        return layer.copy(operator="Identity", inputs=inputs, options={}), operands
+    if operator != layer.operator and known and layer.outputs[0].quantization:
+        dropped = ("channels_last", "opset")
+        options = {key: each for key, each in layer.options.items() if key not in dropped}
+        other = layer.copy(operator=operator, inputs=inputs, options=options, version=layer.options.get("opset", 13))
+        if table(layer.format).find(other) and not layer.options.get("channels_last"):
+            return other, operands
+    return layer, list(layer.inputs)
+
+
+def real_of_steps(tensor: Tensor, steps: Any) -> Array:
+    """The real values that a tensor would store as `steps`."""
+    return np.asarray(tensor.real(np.asarray(steps, np.float64)))

@@ -1,0 +1,1 @@
+"""What each command computes, as a list of steps. They return results and print nothing."""

@@ -1,0 +1,1 @@
+"""`check`: observe, judge, search, explain, assemble."""

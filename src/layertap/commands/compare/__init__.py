@@ -1,0 +1,1 @@
+"""`compare`: two dumps side by side."""

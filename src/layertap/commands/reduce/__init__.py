@@ -1,0 +1,1 @@
+"""`reduce`: a folder for each finding, ready for a bug report."""

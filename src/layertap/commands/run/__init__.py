@@ -1,0 +1,1 @@
+"""`run`: inferences, with their dumps, timings and signs of trouble."""

@@ -1,0 +1,152 @@
+"""Comparing one observed tensor with what it should be."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from layertap.base.errors import InputError
+from layertap.graph import Array, Tensor, without_ones
+from layertap.judging.evidence import Scene
+from layertap.reference import Expected
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The user's own allowances, in place of the derived ones."""
+
+    atol: float | None = None
+    rtol: float | None = None
+    steps: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not 0 <= value < math.inf:
+                raise InputError(f"{name} must be a number from 0 up, not {value}.")
+
+    def allowance(self, expected: Expected) -> Any:
+        if expected.tensor.quantization and self.steps is not None:
+            own: Any = self.steps
+        elif expected.tensor.is_float and (self.atol, self.rtol) != (None, None):
+            with np.errstate(invalid="ignore"):
+                own = (self.atol or 0.0) + (self.rtol or 0.0) * np.abs(expected.value)
+        else:
+            return expected.allowance
+        undefined = expected.exact.extra
+        return own if undefined is None else np.where(np.isinf(undefined), np.inf, own)
+
+
+@dataclass
+class Measure:
+    """How a tensor compares, at the element that is furthest out for its allowance."""
+
+    tensor: Tensor
+    size: int
+    error: float = 0.0
+    allowance: float = 0.0
+    position: tuple[int, ...] = ()
+    observed: Any = 0
+    exact: Any = 0
+    wrong: int = 0
+    #: Elements for which there is no right answer, as after NaN.
+    undefined: int = 0
+    #: Elements whose exact value is too large for the type.
+    overflowed: int = 0
+    #: Set when the tensors can't be compared element by element.
+    mismatch: str | None = None
+    #: Kept if something is wrong.
+    scene: Scene | None = None
+
+    @property
+    def severity(self) -> float:
+        """The error as a multiple of the allowance."""
+        return self.error / self.allowance if self.allowance else math.inf if self.error else 0.0
+
+
+def unit(tensor: Tensor) -> Literal["steps", "absolute"]:
+    return "steps" if tensor.quantization else "absolute"
+
+
+def aligned(observed: Array, shape: tuple[int, ...]) -> Array | None:
+    """`observed` in that shape. Runtimes differ in whether they keep axes of size 1, which moves no value."""
+    same = without_ones(observed.shape) == without_ones(shape)
+    return observed.reshape(shape) if same or observed.size == math.prod(shape) == 0 else None
+
+
+def _wide(values: Array) -> Array:
+    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64, copy=False)
+
+
+def distance(a: Array, b: Array) -> float | None:
+    """The largest finite difference between stored values, or None if the shapes differ."""
+    other = aligned(b, a.shape)
+    if other is None:
+        return None
+    if a.dtype.kind in "iu" and a.itemsize == 1 and a.dtype == b.dtype:
+        return float(np.abs(np.subtract(a, other, dtype=np.int16)).max(initial=0))
+    with np.errstate(all="ignore"):
+        gaps = np.abs(_wide(a) - _wide(other))
+    largest = gaps.max(initial=0)
+    return float(largest if np.isfinite(largest) else gaps[np.isfinite(gaps)].max(initial=0))
+
+
+def measure(expected: Expected, observed: Array, allowance: Any, finite_inputs: bool = True) -> Measure:
+    tensor = expected.tensor
+    exact = expected.value if tensor.quantization or tensor.is_float else expected.stored
+    seen = aligned(observed, exact.shape)
+    if seen is None:
+        shapes = f"its output has shape {list(observed.shape)}, but should have {list(exact.shape)}"
+        return Measure(tensor, exact.size, math.inf, wrong=max(1, exact.size), mismatch=shapes)
+    result = Measure(tensor, exact.size)
+    if not exact.size:
+        return result
+    with np.errstate(all="ignore"):
+        gaps = np.atleast_1d(seen - _wide(exact))
+        error = np.abs(gaps) if gaps.dtype.kind == "c" else np.abs(gaps, out=gaps)
+        if exact.dtype.kind in "iu" and exact.itemsize == 8:
+            # float64 can't tell large neighbours apart.
+            error = np.maximum(error, seen != exact)
+        if not (np.isfinite(error.max()) and np.isfinite(np.max(allowance))) or _reaches_limit(expected):
+            error, allowance = _beyond_finite(result, expected, seen, error, allowance, finite_inputs)
+        ranked = error if np.ndim(allowance) == 0 else error / np.maximum(allowance, 1e-300)
+    worst = np.unravel_index(ranked.argmax(), error.shape)
+    result.error, result.allowance = float(error[worst]), float(np.broadcast_to(allowance, error.shape)[worst])
+    result.position = tuple(map(int, worst[: exact.ndim]))
+    result.observed, result.exact = seen[result.position].item(), exact[result.position].item()
+    result.wrong = int(np.count_nonzero(error > allowance)) if result.error > result.allowance else 0
+    return result
+
+
+def _reaches_limit(expected: Expected) -> bool:
+    value, largest = expected.value, expected.precision.largest
+    return (
+        expected.tensor.is_float and value.dtype.kind == "f" and max(float(value.max()), -float(value.min())) > largest
+    )
+
+
+def _beyond_finite(
+    result: Measure, expected: Expected, seen: Array, error: Array, allowance: Any, finite_inputs: bool
+) -> tuple[Array, Array]:
+    """Errors and allowances where NaN, infinity or overflow is involved."""
+    exact, seen, largest = _wide(expected.value), _wide(seen), expected.precision.largest
+    infinite = np.isinf(exact) & finite_inputs
+    undefined = (np.isnan(exact) | ~np.isfinite(allowance)) & ~infinite & ~(seen == exact)
+    agreed = seen == exact
+    if expected.tensor.is_float:
+        # LiteRT clamps to the largest float where others give infinity.
+        off_scale = ~(np.abs(seen) < largest)
+        same_side = np.sign(seen.real) == np.sign(exact.real)
+        too_large = np.abs(exact) + np.where(infinite, 0, allowance) > largest
+        # A sum can overflow on its way to a small result: the allowance is in step with its terms.
+        on_the_way = ~np.isfinite(seen) & (allowance / expected.precision.unit > 8 * largest) & ~infinite
+        escaped = off_scale & ((too_large & (same_side | np.isnan(seen))) | on_the_way) & ~undefined
+        result.overflowed = int(
+            np.count_nonzero(
+                escaped & np.isfinite(exact) & ((np.abs(exact) > largest) | np.isinf(seen) | np.isnan(seen))
+            )
+        )
+        agreed = agreed | escaped
+    result.undefined = int(np.count_nonzero(np.broadcast_to(undefined, error.shape)))
+    error = np.where(undefined | agreed, 0, np.where(np.isnan(error), np.inf, error))
+    return error, np.where(np.isfinite(allowance), allowance, 0) + np.zeros(error.shape)

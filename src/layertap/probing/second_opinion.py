@@ -1,0 +1,46 @@
+"""Replaying, on another runtime, a layer that the reference lacks."""
+
+import numpy as np
+
+from layertap.base.errors import LayertapError
+from layertap.dialects import dialect, is_stateful
+from layertap.graph import Array, Graph, Layer, Tensor, cut
+from layertap.judging.judge import Values
+from layertap.probing.probe import Probe, Subject
+from layertap.reference import Evaluator, Exact, Expected, Unsupported
+from layertap.reference.allowance import STEPS, for_sum
+from layertap.runtime.options import OptimizerOptions
+
+_CANDIDATES = {"tflite": ("litert-ref", "litert", "xnnpack"), "onnx": ("onnxruntime", "openvino")}
+
+
+def second_opinion(subject: Subject, graph: Graph, layers: list[Layer], observed: Values) -> tuple[str, list[Expected]]:
+    """The last of `layers` is the one in question; the others compute inputs of it that weren't observed."""
+    layer = layers[-1]
+    if any(is_stateful(each) or dialect(each).is_random(each) for each in layers):
+        raise Unsupported("it is random or has state, so it can't be replayed alone")
+    alone = cut(graph, layers, [tensor for tensor in layer.outputs if dialect(layer).can_tap(tensor)])
+    if not alone.outputs or not all(tensor in observed for tensor in alone.inputs):
+        raise Unsupported("no runtime hands over its tensors")
+    sample = {tensor.name: observed[tensor] for tensor in alone.inputs}
+    for backend in _CANDIDATES[graph.format]:
+        if backend == subject.backend:
+            continue
+        try:
+            with Probe(Subject(subject.runtime, backend, OptimizerOptions()), alone, False) as probe:
+                values = probe.run(sample)
+        except LayertapError:
+            continue
+        terms = max((int(np.prod(tensor.shape)) for tensor in layer.operands), default=1)
+        return backend, [_as_expected(tensor, values[tensor], terms) for tensor in alone.outputs]
+    raise Unsupported("no other runtime can run it")
+
+
+def _as_expected(tensor: Tensor, stored: Array, terms: int) -> Expected:
+    """Both sides are rounded, and nothing is known of the operator: allow twice what its longest sum could give."""
+    real = tensor.real(stored)
+
+    def roundoff() -> Array:
+        return 2 * for_sum(terms, np.abs(real[np.isfinite(real)]).max(initial=0))
+
+    return Expected(tensor, Exact(real, roundoff, steps=2 * STEPS), Evaluator().precision_of(tensor))

@@ -1,0 +1,1 @@
+"""Each command's result as text for a terminal."""

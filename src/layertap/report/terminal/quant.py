@@ -1,0 +1,98 @@
+"""The result of `quant`."""
+
+import textwrap
+from collections.abc import Iterator
+
+import click
+
+from layertap.commands.quant.sensitivity import GOAL_DB
+from layertap.report.text import count, fed, names, plain, short, table
+from layertap.results.quant import LayerLoss, QuantResult
+
+_MOST_ROWS = 10
+_LABELS = {"ok": ("OK", "green"), "fault": ("FAULT", "red"), "incomplete": ("INCOMPLETE", "yellow")}
+
+
+def _db(value: float | None) -> str:
+    return "-" if value is None else "exact" if value > 120 else f"{value:.1f}"
+
+
+def _share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"
+
+
+def _cells(row: LayerLoss, sensitivity: bool) -> list[str]:
+    losses = [row.own_sqnr_db, row.sqnr_db, row.weight_sqnr_db, *[row.sensitivity_db] * sensitivity]
+    place = ["" if row.index is None else str(row.index), short(row.operator, 18), row.status]
+    return [*place, *map(_db, losses), _share(row.clipped), _share(row.levels_used), short(row.tensors[0], 32)]
+
+
+def heading(result: QuantResult) -> list[str]:
+    against = f" against {plain(result.twin)}" if result.twin else ""
+    return [
+        f"{plain(result.model)} on {result.backend}{against}, {count(result.samples, 'sample')}",
+        *fed(result.inputs),
+    ]
+
+
+def verdict(result: QuantResult) -> str:
+    label, colour = _LABELS[result.verdict]
+    found = count(len(result.findings), "finding") if result.findings else "no finding"
+    return f"{click.style(label, fg=colour, bold=True)}: {found}."
+
+
+def render(result: QuantResult, every_layer: bool) -> str:
+    lines = [*heading(result), ""]
+    rows, sensitivity = result.layers, result.keep_in_float is not None
+    if not every_layer:
+        rows = sorted(rows, key=lambda row: (row.status == "ok", row.own_sqnr_db is None, row.own_sqnr_db))[:_MOST_ROWS]
+    header = [
+        "#",
+        "operator",
+        "",
+        "own dB",
+        "total dB",
+        "weights dB",
+        *["output dB"] * sensitivity,
+        "clipped",
+        "levels",
+    ]
+    lines += table([*header, "tensor"], (_cells(row, sensitivity) for row in rows), (0, *range(3, len(header))))
+    if len(rows) < len(result.layers):
+        lines.append(f"These are the worst of {len(result.layers)}; --verbose shows all.")
+    lines += ["", verdict(result)]
+    for finding in result.findings:
+        where = f"layer {finding.layers[0]} {plain(finding.operators[0])}" if finding.layers else "the input"
+        lines.append(
+            f"  {finding.kind}: {where} ({short(finding.tensors[0], 40)}), own SQNR {_db(finding.own_sqnr_db)} dB"
+        )
+        lines += textwrap.wrap(
+            f"{finding.cause} {finding.remedy}", 110, initial_indent="    ", subsequent_indent="    "
+        )
+    return "\n".join(lines + [f"  {line}" for line in facts(result)])
+
+
+def facts(result: QuantResult) -> Iterator[str]:
+    if result.interrupted:
+        yield f"Interrupted: the figures cover the first {count(result.samples, 'sample')} only."
+    if result.accuracy:
+        yield (
+            "Accuracy: "
+            + ", ".join(f"{_share(share)} {name}" for name, share in result.accuracy.items() if share is not None)
+            + "."
+        )
+    if result.top1_agreement is not None:
+        yield f"The two models pick the same class for {_share(result.top1_agreement)} of the samples."
+    if result.keep_in_float is not None:
+        yield f"For {GOAL_DB:g} dB at the output, keep {count(len(result.keep_in_float), 'layer')} in float."
+        yield from (f"  {plain(name)}" for name in result.keep_in_float)
+    for note in dict.fromkeys(row.note for row in result.layers if row.note):
+        noted = [row for row in result.layers if row.note == note]
+        lead = "Not judged" if noted[0].status == "unchecked" else "Low, but no finding"
+        yield f"{lead}, as {note}: {names([row.tensors[0] for row in noted], 3)}."
+    if result.unmatched:
+        yield f"No twin: {names(result.unmatched)}."
+    if result.skipped:
+        yield f"Skipped {count(len(result.skipped), 'sample')}:"
+        yield from (plain(f"  {each.sample}, {each.source}: {each.reason}") for each in result.skipped[:_MOST_ROWS])
+    yield from map(plain, result.notes)

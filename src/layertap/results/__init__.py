@@ -1,0 +1,1 @@
+"""What each command gives back: plain dataclasses, whose fields are the keys of its JSON."""

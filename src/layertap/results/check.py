@@ -1,0 +1,127 @@
+"""What `check` found. The fields are the keys of its JSON."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from layertap.results.showable import HasView, Showable
+
+Status = Literal["ok", "fault", "unchecked", "unobserved"]
+Kind = Literal["kernel", "rounding", "overflow", "fusion", "region"]
+
+
+@dataclass
+class WorstElement:
+    """The element that is furthest out for its allowance. Quantized values are on their integer scale."""
+
+    tensor: str
+    sample: int
+    position: list[int]
+    observed: float | str
+    exact: float | str
+
+
+@dataclass
+class LayerResult(HasView):
+    subgraph: int
+    index: int
+    operator: str
+    name: str
+    tensors: list[str]
+    #: The options that differ from their defaults.
+    options: dict[str, Any]
+    status: Status = "unchecked"
+    #: At the worst element, in `unit`.
+    own_error: float | None = None
+    allowance: float | None = None
+    unit: Literal["steps", "absolute"] = "absolute"
+    #: The largest distance from an exact run of the whole model.
+    drift: float | None = None
+    worst: WorstElement | None = None
+    #: How many elements of the worst tensor are beyond their allowance, and how many it has.
+    wrong: int = 0
+    elements: int = 0
+    #: "reference", or the backend that gave a second opinion.
+    judged_by: str | None = None
+    #: Whether a delegate ran the layer; None if there is no delegate.
+    delegated: bool | None = None
+    hardly_tested: bool = False
+    #: Why the layer has its status, where the numbers don't say.
+    note: str | None = None
+
+
+@dataclass
+class Finding:
+    kind: Kind
+    layers: list[int]
+    tensors: list[str]
+    subgraph: int
+    #: What was measured, as a sentence.
+    summary: str
+    cause: str | None = None
+    pattern: str | None = None
+
+
+@dataclass
+class Region:
+    """Layers that were judged together, at the tensor where they end."""
+
+    layers: list[int]
+    subgraph: int
+    tensor: str
+    status: Literal["ok", "fault"]
+    error: float
+    #: The largest fault that would have passed.
+    could_hide: float
+    unit: Literal["steps", "absolute"]
+    #: Whether that is small enough to call the region fine.
+    conclusive: bool
+
+
+@dataclass
+class Failure:
+    kind: str
+    reason: str
+
+
+@dataclass
+class Observed:
+    """How a recording was matched to the model."""
+
+    path: str
+    format: str
+    #: How many of the model's computed tensors it holds.
+    matched: int
+    unmatched: list[str]
+    assumed: list[str]
+    cut_off: bool
+    #: The tensors that would narrow a finding down, or settle what could hide.
+    dump_next: list[str] = field(default_factory=list)
+
+
+@dataclass
+class CheckResult(Showable):
+    model: str
+    backend: str
+    runtime: str | None = None
+    samples: int = 0
+    #: How each input was fed.
+    inputs: dict[str, str] = field(default_factory=dict)
+    #: What float32 layers were found to be computed in.
+    precision: str = "float32"
+    #: How the untouched model compares with the tapped one; None if it wasn't run.
+    untouched: Literal["identical", "rounding", "differs"] | None = None
+    findings: list[Finding] = field(default_factory=list)
+    layers: list[LayerResult] = field(default_factory=list)
+    regions: list[Region] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    failure: Failure | None = None
+    observed: Observed | None = None
+
+    @property
+    def verdict(self) -> Literal["ok", "fault", "incomplete"]:
+        if self.findings:
+            return "fault"
+        unchecked = any(layer.status == "unchecked" for layer in self.layers)
+        doubtful = self.untouched == "differs" or not all(region.conclusive for region in self.regions)
+        cut_off = self.observed and self.observed.cut_off
+        return "incomplete" if self.failure or cut_off or unchecked or doubtful else "ok"
