@@ -13,18 +13,11 @@ import numpy as np
 from layertap.base import textfiles
 from layertap.base.errors import InputError
 from layertap.base.files import PathLike, folder_files, natural_order
-from layertap.dumps import (
-    android,
-    armnn_records,
-    capture,
-    micro_container,
-    one_binary,
-    one_hdf5,
-    polygraphy,
-    serial_log,
-)
+from layertap.dumps import numpy_files
+from layertap.dumps.formats import android, armnn, capture, h5, one_v1, polygraphy
+from layertap.dumps.formats.read_only import micro_container, text_log
+from layertap.dumps.formats.read_only.text_log import Sizes
 from layertap.dumps.recording import Item, Recording, by_inference
-from layertap.dumps.serial_log import Sizes
 
 _RAW_SUFFIXES = (".raw", ".bin", ".dat")
 _NUMBERED = re.compile(r"(.*)\.(\d+)")
@@ -55,7 +48,7 @@ def open_dump(path: PathLike, sizes: Sizes = lambda name: None) -> Recording:
 
 def _format(path: Path) -> str:
     head = textfiles.first_bytes(path)
-    for magic, name in ((b"PK\x03\x04", "npz"), (b"\x93NUMPY", "npy"), (one_hdf5.MAGIC, "ONE's HDF5")):
+    for magic, name in ((b"PK\x03\x04", "npz"), (b"\x93NUMPY", "npy"), (h5.MAGIC, "ONE's HDF5")):
         if head.startswith(magic):
             return name
     raw_by_name = path.suffix.lower() in _RAW_SUFFIXES or _NUMBERED.fullmatch(path.name)
@@ -69,7 +62,7 @@ def _format(path: Path) -> str:
         content = path.read_bytes()
         return (
             "ONE's binary"
-            if one_binary.read(content)
+            if one_v1.read(content)
             else "TFLite Micro's container"
             if micro_container.read(content)
             else "raw"
@@ -77,11 +70,11 @@ def _format(path: Path) -> str:
     start = head.decode(encoding, "replace").lstrip("\ufeff \t\r\n")
     if start.startswith(android.HEADER):
         return "Android text"
-    if re.match(r'\{\s*"|\[\s*\{', start) and not armnn_records.START.match(start):
+    if re.match(r'\{\s*"|\[\s*\{', start) and not armnn.START.match(start):
         return "JSON"
     return (
         "Arm NN's records"
-        if any('"layer' in line and armnn_records.START.search(line) for line in textfiles.lines(path))
+        if any('"layer' in line and armnn.START.search(line) for line in textfiles.lines(path))
         else "text log"
     )
 
@@ -91,17 +84,17 @@ def _read_file(path: Path, recording: Recording, sizes: Sizes) -> Iterable[list[
         case "npz":
             return [capture.read(path)]
         case "ONE's HDF5":
-            return [one_hdf5.read(path)]
+            return [h5.read(path)]
         case "ONE's binary":
-            return [one_binary.read(path.read_bytes()) or []]
+            return [one_v1.read(path.read_bytes()) or []]
         case "TFLite Micro's container":
             return [micro_container.read(path.read_bytes()) or []]
         case "JSON":
             return polygraphy.read(path, recording)
         case "Arm NN's records":
-            return by_inference(armnn_records.read(path, recording))
+            return by_inference(armnn.read(path, recording))
         case "text log":
-            return by_inference(serial_log.read(path, sizes))
+            return by_inference(text_log.read(path, sizes))
     return [[_tensor_file(path, path.name, sizes)]]
 
 
@@ -116,7 +109,7 @@ def _tensor_file(path: Path, name: str, sizes: Sizes) -> Item:
         else name[: len(name) - len(path.suffix)]
     )
     if found == "npy":
-        with capture.reading(path):
+        with numpy_files.reading(path):
             item = Item(unquote(stem), np.asarray(np.load(path, mmap_mode="r", allow_pickle=False)))
     else:
         item = Item(unquote(stem), np.fromfile(path, np.uint8), "bytes", shaped=False)

@@ -9,15 +9,14 @@ from typing import BinaryIO
 
 from layertap.base.errors import InputError
 from layertap.base.files import PathLike, check_replaceable, check_writable, scratch_beside, writing
-from layertap.dumps import android, armnn_records, capture, one_binary, one_hdf5, polygraphy
-from layertap.dumps.formats import FORMATS, format_of
+from layertap.dumps.formats import FORMATS, android, armnn, capture, format_of, h5, one_v1, polygraphy
 from layertap.dumps.snapshot import Snapshot
 
 _ONE_FILE: dict[str, Callable[[BinaryIO, Snapshot], None]] = {
     "capture": capture.write,
-    "armnn": armnn_records.write,
-    "one-v1": one_binary.write,
-    "h5": one_hdf5.write,
+    "armnn": armnn.write,
+    "one-v1": one_v1.write,
+    "h5": h5.write,
 }
 # What an earlier dump left in its folder. Only such a folder may be replaced.
 _OURS = re.compile(r"sample_\d+\.\w+|0_\d+\.dump_(In|Out)put\d+\.dump")
@@ -37,7 +36,7 @@ class DumpWriter:
         self._folder = self._format == "android" or (self.samples > 1 and self._format != "polygraphy")
         check_writable(self.path, self.keep, self._folder)
         if self._format == "h5":
-            one_hdf5.library()
+            h5.library()
         self._target = target = Path(os.path.realpath(self.path))
         if not target.exists():
             return

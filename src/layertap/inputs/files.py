@@ -16,7 +16,7 @@ import numpy as np
 from layertap.base import textfiles
 from layertap.base.errors import InputError
 from layertap.base.limits import check_expansion
-from layertap.dumps import capture
+from layertap.dumps import numpy_files
 from layertap.graph import Array, Tensor, limits, numpy_type
 from layertap.inputs.arrays import array_feed
 from layertap.inputs.feed import Feed
@@ -74,18 +74,18 @@ def archive(path: Path) -> dict[str, Callable[[], Array]]:
     """A way to read each array of a file that holds several."""
     found = kind(path)
     if found == "h5":
-        from layertap.dumps.one_hdf5 import datasets
+        from layertap.dumps.formats.h5 import datasets
 
         return {key: functools.partial(np.asarray, values) for key, (values, _) in datasets(path).items()}
     if found == "json object":
-        from layertap.dumps.polygraphy import decode, load_json
+        from layertap.dumps.formats.polygraphy import decode, load_json
 
         document = load_json(path)
         # Polygraphy saves a list, with an object for each sample.
         samples = document if isinstance(document, list) else [document]
 
         def stacked(key: str) -> Array:
-            with capture.reading(path):
+            with numpy_files.reading(path):
                 arrays = [decode(each.get(key) if isinstance(each, dict) else "", path) for each in samples]
                 return np.stack(arrays) if len(arrays) > 1 else arrays[0]
 
@@ -94,9 +94,9 @@ def archive(path: Path) -> dict[str, Callable[[], Array]]:
         raise InputError(f"{path} holds no arrays by name. Leave the :KEY out.")
 
     def member(key: str) -> Array:
-        with capture.reading(path), np.load(path, allow_pickle=False) as opened:
+        with numpy_files.reading(path), np.load(path, allow_pickle=False) as opened:
             check_expansion([opened.zip.getinfo(f"{key}.npy")], path, "save it without compression")
-            capture.check_member(opened.zip, opened.zip.getinfo(f"{key}.npy"))
+            numpy_files.check_member(opened.zip, opened.zip.getinfo(f"{key}.npy"))
             if opened.zip.getinfo(f"{key}.npy").file_size < _LARGE:
                 return opened[key]
             # A data set is unpacked to a file that only the mapping keeps, so that its samples stream.
@@ -105,9 +105,9 @@ def archive(path: Path) -> dict[str, Callable[[], Array]]:
                     shutil.copyfileobj(source, target)
                 return np.load(copy, mmap_mode="r", allow_pickle=False)
 
-    with capture.reading(path), zipfile.ZipFile(path) as opened:
+    with numpy_files.reading(path), zipfile.ZipFile(path) as opened:
         keys = [name.removesuffix(".npy") for name in opened.namelist() if name.endswith(".npy")]
-    return {key: functools.partial(member, key) for key in keys if key != capture.METADATA}
+    return {key: functools.partial(member, key) for key in keys if key != numpy_files.METADATA}
 
 
 def archive_feed(path: Path, key: str, tensor: Tensor, options: InputOptions) -> Feed:
@@ -123,7 +123,7 @@ def file_feed(path: Path, tensor: Tensor, options: InputOptions) -> Feed:
     found, done = kind(path), ""
     if found == "image":
         return image_feed(path, tensor, options)
-    with capture.reading(path):
+    with numpy_files.reading(path):
         if found == "npy":
             values = np.load(path, mmap_mode="r", allow_pickle=False)
         elif found == "wav":
@@ -131,7 +131,7 @@ def file_feed(path: Path, tensor: Tensor, options: InputOptions) -> Feed:
 
             values, done = read_wav(path, tensor)
         elif found == "json":
-            from layertap.dumps.polygraphy import decode, load_json
+            from layertap.dumps.formats.polygraphy import decode, load_json
 
             values = _from_text(decode(load_json(path), path), tensor)
         elif found == "text":

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from layertap.base.errors import InputError
-from layertap.dumps import capture
+from layertap.dumps import numpy_files
 from layertap.graph import Array
 from layertap.inputs import files
 from layertap.inputs.matcher import locate
@@ -36,7 +36,7 @@ def _from_file(path: Path, key: str | None) -> Array:
         if key not in members and (key or len(members) != 1):
             raise InputError(f"{path} has these arrays: {', '.join(members)}. Pick the labels with {path}:KEY.")
         return members[key or next(iter(members))]()
-    with capture.reading(path):
+    with numpy_files.reading(path):
         return np.load(path, allow_pickle=False) if kind == "npy" else read_table(path)[0]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from layertap.base.files import PathLike, safe_name, write_new, writing
-from layertap.dumps.armnn_records import record
+from layertap.dumps.formats.armnn import record
 from layertap.graph import Array, Layer
 
 Callback = Callable[[int, int, Array], object]

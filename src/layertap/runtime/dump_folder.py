@@ -9,8 +9,8 @@ from pathlib import Path
 
 from layertap.base.errors import InputError, LayertapWarning
 from layertap.base.files import PathLike, atomic_write, move_if_free, writing
-from layertap.dumps import android
 from layertap.dumps.dot import dot
+from layertap.dumps.formats import android
 from layertap.dumps.profile import Profile
 from layertap.graph import Array, Graph
 

@@ -20,7 +20,7 @@ from layertap.commands.check.command import CheckOptions, inspected
 from layertap.commands.check.graph_check import Evidence
 from layertap.commands.check.inspection import Inspection
 from layertap.commands.reduce.repro_script import MARK, Script
-from layertap.dumps.capture import array_key, write_arrays
+from layertap.dumps.numpy_files import array_key, write_arrays
 from layertap.graph import Array, Graph
 from layertap.passes.scramble import scrambled
 from layertap.probing.smallest_case import Case, Reduction, Shown

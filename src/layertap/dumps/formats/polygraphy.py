@@ -12,7 +12,7 @@ import numpy as np
 
 from layertap.base import limits, textfiles
 from layertap.base.errors import InputError
-from layertap.dumps import capture
+from layertap.dumps import numpy_files
 from layertap.dumps.recording import Item, Recording
 from layertap.dumps.snapshot import Snapshot
 from layertap.graph import Array
@@ -54,12 +54,12 @@ def decode(value: Any, path: Path) -> Array:
             return values
         text = value["array"]
         content = text.encode("latin-1") if text.startswith(("\x93NUMPY", "PK\x03")) else base64.b64decode(text)
-        with capture.reading(path):
+        with numpy_files.reading(path):
             if content.startswith(b"PK"):
                 with zipfile.ZipFile(io.BytesIO(content)) as archive:
                     limits.check_expansion(archive.infolist(), path, "save it with a newer Polygraphy")
                     content = archive.read(archive.infolist()[0])
-            capture.check_header(io.BytesIO(content), len(content))
+            numpy_files.check_header(io.BytesIO(content), len(content))
             values = np.load(io.BytesIO(content), allow_pickle=False)
         if values.dtype.kind not in "biufc":
             raise ValueError(f"it has the type {values.dtype}")
