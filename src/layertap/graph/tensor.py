@@ -117,6 +117,8 @@ class Tensor:
     source: Any = field(default=None, repr=False)
     #: False where the file doesn't even say how many axes there are.
     rank_known: bool = True
+    #: What the file calls its dynamic axes, as (axis, name). Axes of one name have one size.
+    axis_names: tuple[tuple[int, str], ...] = ()
 
     @property
     def data(self) -> Array | None:

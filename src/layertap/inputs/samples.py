@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from layertap.base.errors import InputError
-from layertap.graph import INPUT, Array, Graph
+from layertap.graph import INPUT, Array, Graph, Tensor
 from layertap.inputs.feed import Feed
 from layertap.inputs.matcher import Matcher, input_name
 from layertap.inputs.options import InputOptions
@@ -94,16 +94,34 @@ def gather(graph: Graph, given: Any, options: InputOptions) -> Samples:
 
 
 def with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Graph:
-    """The graph with these inputs' dynamic axes settled, for the purpose of feeding it."""
+    """The graph with these inputs' dynamic axes settled, and equally named axes of the others, for feeding it."""
     settled = graph.copy()
+    layers = {layer.name: layer for layer in settled.layers if layer.operator == INPUT}
+    sizes: dict[str, set[int]] = {}
     for given, shape in shapes.items():
         name = input_name(graph, given)
-        layer = next(each for each in settled.layers if each.operator == INPUT and each.name == name)
-        tensor = layer.outputs[0]
+        tensor = layers[name].outputs[0]
         if not tensor.fits(shape) or min(shape, default=1) < 1:
             raise InputError(
                 f"Input {name!r} is {tensor.describe()} and can't take the shape {list(shape)}. "
                 "Only an axis shown as ? can change."
             )
-        layer.outputs = [replace(tensor, shape=tuple(shape), dynamic_axes=(), rank_known=True)]
+        layers[name].outputs = [replace(tensor, shape=tuple(shape), dynamic_axes=(), rank_known=True)]
+        for axis, axis_name in tensor.axis_names:
+            sizes.setdefault(axis_name, set()).add(shape[axis])
+    # Exporters do give one name to unrelated axes, so a name that was given two sizes settles nothing.
+    agreed = {axis_name: min(found) for axis_name, found in sizes.items() if len(found) == 1}
+    for layer in layers.values():
+        layer.outputs = [_with_named_axes(layer.outputs[0], agreed)]
     return settled
+
+
+def _with_named_axes(tensor: Tensor, sizes: Mapping[str, int]) -> Tensor:
+    found = {axis: sizes[name] for axis, name in tensor.axis_names if name in sizes and axis in tensor.dynamic_axes}
+    if not found:
+        return tensor
+    return replace(
+        tensor,
+        shape=tuple(found.get(axis, size) for axis, size in enumerate(tensor.shape)),
+        dynamic_axes=tuple(axis for axis in tensor.dynamic_axes if axis not in found),
+    )

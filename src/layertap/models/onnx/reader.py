@@ -104,6 +104,7 @@ def _tensor(name: str, kind: Any, source: Any = None) -> Tensor:
         dynamic_axes=tuple(axis for axis, size in enumerate(sizes) if size is None),
         rank_known=described.HasField("shape"),
         source=source,
+        axis_names=tuple((axis, dim.dim_param) for axis, dim in enumerate(described.shape.dim) if dim.dim_param),
     )
 
 
