@@ -51,7 +51,10 @@ class Program(_Closing):
 
 
 class Backend(_Closing):
-    """Runs graphs that have no debug layers. A graph that it can't run is a `RuntimeFailure`."""
+    """Runs graphs that have no debug layers. A graph that it can't run is a `RuntimeFailure`.
+
+    A backend can be pickled. The copy has a worker of its own, and whoever unpickles it closes it.
+    """
 
     name: str
     #: The interpreter that the runtime runs under, if not this one.
@@ -67,3 +70,16 @@ class Backend(_Closing):
 
     def load(self, graph: "Graph", options: Mapping[str, Any]) -> Program:
         raise NotImplementedError
+
+    def reproducer(self, options: Mapping[str, Any]) -> str:
+        """Lines of a script that define `run(path, inputs)` with the runtime alone, all by position.
+
+        The script has `os`, `sys`, `np`, its folder HERE, and the lists of names INPUTS and OUTPUTS.
+        """
+        raise NotImplementedError
+
+    def model_file(self, graph: "Graph") -> bytes:
+        """The graph as the content of a file that this backend reads."""
+        from layertap import models
+
+        return models.as_bytes(graph)

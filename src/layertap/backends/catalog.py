@@ -1,89 +1,66 @@
-"""The backends by name."""
+"""The backends by name: the files in `builtin/`, and what other packages add."""
 
+import functools
+import importlib
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from layertap.backends.base import Backend
+from layertap.backends.worker.entry import Entry
 from layertap.base.errors import InputError
 
 DEFAULT_TIMEOUT = 120.0
 
 
-@dataclass(frozen=True)
-class Entry:
-    name: str
-    summary: str
-    #: The module in the worker folder; None for a backend that needs no worker.
-    adapter: str | None = None
-    package: str = "layertap"
-    install: str = ""
-    #: Whether inputs may have other shapes than the file declares.
-    resizes: bool = True
-    #: Whether the runtime reads a model only from a file.
-    needs_file: bool = False
-    formats: tuple[str, ...] = ("tflite",)
-    #: A module, and the interpreter to use if this one lacks it.
-    system_python: tuple[str, str] | None = None
+@functools.cache
+def _built_in() -> dict[str, Entry]:
+    found: list[Entry] = []
+    for file in os.listdir(os.path.join(os.path.dirname(__file__), "builtin")):
+        stem, ending = os.path.splitext(file)
+        if ending == ".py" and not stem.startswith(("_", ".")):
+            module = importlib.import_module(f"layertap.backends.builtin.{stem}")
+            found += [value for value in vars(module).values() if isinstance(value, Entry)]
+    found.sort(key=lambda listed: (listed.internals.rank, listed.name))
+    return {listed.name: listed for listed in found}
 
 
-_LITERT = ("litert", "ai-edge-litert", "pip install ai-edge-litert")
-CATALOG = {
-    entry.name: entry
-    for entry in (
-        Entry("reference", "layertap's exact arithmetic", formats=("tflite", "onnx")),
-        Entry("litert-ref", "LiteRT's reference kernels", *_LITERT),
-        Entry("litert", "LiteRT's optimized kernels, no delegate", *_LITERT),
-        Entry("xnnpack", "LiteRT with its default delegate", *_LITERT),
-        Entry("tflm", "TFLite Micro", "tflm", "tflite-micro", 'pip install ".[micro]" in the clone', resizes=False),
-        Entry(
-            "armnn",
-            "Arm NN",
-            "armnn",
-            "pyarmnn",
-            "apt install python3-pyarmnn libarmnn-cpuref-backend22",
-            resizes=False,
-            needs_file=True,
-            system_python=("pyarmnn", "/usr/bin/python3"),
-        ),
-        Entry(
-            "onert",
-            "Samsung ONE's runtime",
-            "onert",
-            "onert",
-            'pip install ".[one]" in the clone',
-            resizes=False,
-            needs_file=True,
-        ),
-        Entry(
-            "onnxruntime",
-            "ONNX Runtime",
-            "onnxruntime",
-            "onnxruntime",
-            'pip install ".[onnx]" in the clone',
-            formats=("onnx",),
-        ),
-        Entry(
-            "openvino",
-            "OpenVINO",
-            "openvino",
-            "openvino",
-            'pip install ".[openvino]" in the clone',
-            needs_file=True,
-            formats=("tflite", "onnx"),
-        ),
-        Entry("command", "A program of yours, such as a script around adb", formats=("tflite", "onnx"), resizes=False),
-    )
-}
+@functools.cache
+def _added() -> tuple[dict[str, Entry], dict[str, str]]:
+    # Finding entry points is slow, so a run on one of our own backends never comes here.
+    from layertap.backends.installed import installed_backends
+
+    return installed_backends(taken=_built_in())
+
+
+def entries() -> list[Entry]:
+    """Ours, and then those of other packages."""
+    working, _ = _added()
+    return [*_built_in().values(), *working.values()]
+
+
+def names() -> list[str]:
+    return [listed.name for listed in entries()]
+
+
+def broken() -> dict[str, str]:
+    """The backends of other packages that can't be used, each with the reason."""
+    _, reasons = _added()
+    return reasons
 
 
 def entry(name: str) -> Entry:
-    if name not in CATALOG:
-        raise InputError(f"There is no backend {name!r}. Choose one of: {', '.join(CATALOG)}.")
-    return CATALOG[name]
+    if name in _built_in():
+        return _built_in()[name]
+    working, reasons = _added()
+    if name in reasons:
+        raise InputError(f"The backend {name!r} is broken: {reasons[name]}. Upgrade or uninstall that package.")
+    if name not in working:
+        raise InputError(f"There is no backend {name!r}. Choose one of: {', '.join(names())}.")
+    return working[name]
 
 
 def readers(format: str) -> list[str]:
-    return [name for name, each in CATALOG.items() if format in each.formats]
+    return [listed.name for listed in entries() if format in listed.formats]
 
 
 def require_reader(names: Sequence[str], format: str) -> None:
@@ -97,14 +74,9 @@ def open_backend(
     name: str, python: str | None = None, timeout: float = DEFAULT_TIMEOUT, isolate: bool = True
 ) -> Backend:
     """A real runtime's worker starts at once, and imports the runtime while the caller goes on."""
-    if name == "command":
-        from layertap.backends.command import Command
-
-        return Command(timeout)
-    if entry(name).adapter is None:
-        from layertap.backends.reference import Reference
-
-        return Reference()
+    chosen = entry(name)
+    if chosen.internals.open:
+        return chosen.internals.open(timeout)
     from layertap.backends.real import RealBackend
 
-    return RealBackend(entry(name), python, timeout, isolate)
+    return RealBackend(chosen, python, timeout, isolate)

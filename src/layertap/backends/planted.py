@@ -21,5 +21,11 @@ class Planted(Backend):
         self._damage(damaged)
         return self._inner.load(damaged, options)
 
+    def reproducer(self, options: Mapping[str, Any]) -> str:
+        return self._inner.reproducer(options)
+
+    def model_file(self, graph: Graph) -> bytes:
+        return self._inner.model_file(graph)
+
     def close(self) -> None:
         self._inner.close()

@@ -1,6 +1,7 @@
 """Running an adapter in a worker process, with a time limit."""
 
 import contextlib
+import inspect
 import os
 import re
 import signal
@@ -15,13 +16,14 @@ from typing import IO, Any
 from layertap.backends.worker import wire
 from layertap.base.errors import InputError, RuntimeFailure
 
-# Loads the worker folder as a package of its own, with the current folder off the import path.
+# Empty packages stand in for layertap, which this interpreter may lack. The current folder is off the import path.
 _BOOTSTRAP = """
 import sys, types
 sys.path[:] = [entry for entry in sys.path if entry]
-package = sys.modules["layertap_worker"] = types.ModuleType("layertap_worker")
-package.__path__ = [sys.argv[1]]
-from layertap_worker.main import main
+top = sys.modules["layertap"] = types.ModuleType("layertap")
+top.backends = sys.modules["layertap.backends"] = types.ModuleType("layertap.backends")
+top.__path__, top.backends.__path__ = [], [sys.argv[1]]
+from layertap.backends.worker.main import main
 main(*sys.argv[2:])
 """
 _PIPE_BYTES, _LOG_BYTES, _LOG_LINES = 2**20, 2**13, 8
@@ -31,14 +33,15 @@ _CHATTER = re.compile("INFO:|Your ArmNN library instance does not support")
 
 
 class Worker:
-    def __init__(self, backend: str, adapter: str, python: str | None, timeout: float, soiled: bool = False) -> None:
+    def __init__(self, backend: str, adapter: type, python: str | None, timeout: float, soiled: bool = False) -> None:
         """In a `soiled` worker, glibc fills new memory with something other than zeros."""
         self._backend, self._timeout = backend, timeout
         self._end = RuntimeFailure(backend, "crashed", "its process has ended; load the model again")
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         # Linux ties a parent-death signal to the thread that started the child, so only the main thread may ask for it.
         tied = "yes" if threading.current_thread() is threading.main_thread() else ""
-        command = [python or sys.executable, "-c", _BOOTSTRAP, os.path.dirname(wire.__file__), adapter, tied]
+        arguments = [os.path.dirname(__file__), inspect.getfile(adapter), adapter.__name__, tied]
+        command = [python or sys.executable, "-c", _BOOTSTRAP, *arguments]
         try:
             self._process = subprocess.Popen(
                 command,

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from layertap.backends.base import Backend, Program
-from layertap.backends.catalog import Entry
 from layertap.backends.process import Worker
+from layertap.backends.worker.entry import Entry
 from layertap.backends.worker.service import Service
 from layertap.base.errors import InputError, RuntimeFailure, WriteError
 from layertap.base.files import writing
@@ -29,7 +29,7 @@ class RealBackend(Backend):
             raise InputError(f"The time limit must be a number of seconds above 0, not {timeout}.")
         self.name, self.entry = entry.name, entry
         self._python, self._timeout, self._isolate = python and os.fspath(python), timeout, isolate
-        module, system = entry.system_python or ("", "")
+        module, system = entry.internals.system_python or ("", "")
         if not python and system and not importlib.util.find_spec(module) and os.path.exists(system):
             # It is built for another interpreter, so it can't run in this process even if asked to.
             self._isolate, python = True, system
@@ -37,9 +37,15 @@ class RealBackend(Backend):
         self._handles = itertools.count()
         self._server: Worker | Service = self._start()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.entry, self._python, self._timeout, self._isolate)
+
     def _start(self, soiled: bool = False) -> Worker | Service:
-        adapter = self.entry.adapter or ""
-        return Worker(self.name, adapter, self.python, self._timeout, soiled) if self._isolate else Service(adapter)
+        adapter = self.entry.adapter
+        assert adapter is not None
+        if self._isolate:
+            return Worker(self.name, adapter, self.python, self._timeout, soiled)
+        return Service(lambda: adapter)
 
     def _live_server(self) -> Worker | Service:
         if isinstance(self._server, Worker) and not self._server.alive:
@@ -75,10 +81,8 @@ class RealBackend(Backend):
 
         as_real: dict[int, Tensor] = {}
         quantized = graph.format == "onnx" and any(tensor.quantization for tensor in graph.producers())
-        if quantized and self.name == "onnxruntime":
-            from layertap.passes.keep_integer_kernels import keep_integer_kernels
-
-            graph, as_real = keep_integer_kernels(graph)
+        if quantized and self.entry.internals.protect_kernels:
+            graph, as_real = self.entry.internals.protect_kernels(graph)
         operations = graph.operations
         facts: dict[str, Any] = {
             "backend": self.name,
@@ -86,7 +90,7 @@ class RealBackend(Backend):
             "outputs": list(map(_describe, graph.outputs)),
             "isolated": self._isolate,
             # Counting integer kernels takes a copy of the model.
-            "quantized": quantized and sum(math.prod(each.shape) for each in graph.tensors() if each.constant) < 2**27,
+            "quantized": quantized and _constant_elements(graph) < 2**27,
             "operations": len(operations),
             "activation_bytes": sum(8 * math.prod(tensor.shape) for tensor in graph.producers()),
         }
@@ -96,7 +100,7 @@ class RealBackend(Backend):
             with writing("a temporary folder", "Make room, or set TMPDIR"):
                 folder = facts["scratch"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="layertap-"))
             try:
-                model = models.runnable(graph, self.name == "onert", Path(folder))
+                model = models.runnable(graph, self.entry.internals.reads_circle, Path(folder))
             except WriteError:
                 raise
             except InputError as error:
@@ -118,6 +122,15 @@ class RealBackend(Backend):
             program.delegated = [operations[position] for position in reply["delegated"]]
         return program
 
+    def reproducer(self, options: Mapping[str, Any]) -> str:
+        assert self.entry.reproducer is not None
+        return self.entry.reproducer({key: str(value) for key, value in options.items()})
+
+    def model_file(self, graph: "Graph") -> bytes:
+        from layertap import models
+
+        return models.as_bytes(graph, self.entry.internals.reads_circle)
+
     def close(self) -> None:
         if isinstance(self._server, Worker):
             self._server.close()
@@ -137,7 +150,7 @@ class _RealProgram(Program):
         return self._backend.ask(self._server, arrays, handle=self._handle, **request)
 
     def run(self, inputs: Sequence["Array"], targets: Sequence["Array | None"] = ()) -> list["Array"]:
-        in_place = {"targets": targets} if any(each is not None for each in targets) else {}
+        in_place = {"targets": targets} if any(target is not None for target in targets) else {}
         reply, outputs = self.ask(inputs, action="run", **in_place)
         self.seconds, self.layer_seconds = reply["seconds"], reply["layer_seconds"]
         for position, tensor in self._as_real.items():
@@ -162,6 +175,10 @@ def _requantized(tensor: "Tensor", real: "Array") -> "Array":
     steps = real.astype("float32", copy=False) / tensor.quantization.scale[0]
     steps += int(tensor.quantization.zero_point[0])
     return steps.round(out=steps).astype(tensor.dtype)
+
+
+def _constant_elements(graph: "Graph") -> int:
+    return sum(math.prod(tensor.shape) for tensor in graph.tensors() if tensor.constant)
 
 
 def _describe(tensor: "Tensor") -> dict[str, Any]:

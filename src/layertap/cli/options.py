@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from layertap.backends.catalog import CATALOG, DEFAULT_TIMEOUT
+from layertap.backends.catalog import DEFAULT_TIMEOUT, names
 from layertap.dumps.formats import FORMATS
 
 Decorator = Callable[[Any], Any]
@@ -23,11 +23,13 @@ def together(*decorators: Decorator) -> Decorator:
 
 def finished(command: click.Command) -> click.Command:
     """With `--quiet`, and with what the shell needs to complete paths and backends."""
-    for each in (each for each in command.params if each.type is click.STRING):
-        if isinstance(each, click.Argument) or re.search("PATH|FILE|DIR|DUMP|TWIN|MODEL", each.metavar or ""):
-            each.type = _Completed(None)
-        elif "--backend" in each.opts:
-            each.type = _Completed(CATALOG)
+    for parameter in command.params:
+        if parameter.type is not click.STRING:
+            continue
+        if isinstance(parameter, click.Argument) or re.search("PATH|FILE|DIR|DUMP|TWIN|MODEL", parameter.metavar or ""):
+            parameter.type = _Completed(None)
+        elif "--backend" in parameter.opts:
+            parameter.type = _Completed(names)
 
     def hush(context: click.Context, option: click.Parameter, quiet: bool) -> None:
         context.meta["quiet"] = quiet
@@ -39,7 +41,7 @@ def finished(command: click.Command) -> click.Command:
 class _Completed(click.types.StringParamType):
     """Any text. The shell offers the `names`, or else files."""
 
-    def __init__(self, names: Iterable[str] | None) -> None:
+    def __init__(self, names: Callable[[], Iterable[str]] | None) -> None:
         self._names = names
 
     def shell_complete(self, context: click.Context, option: click.Parameter, typed: str) -> list[Any]:
@@ -47,7 +49,7 @@ class _Completed(click.types.StringParamType):
 
         if self._names is None:
             return [CompletionItem(typed, "file")]
-        return [CompletionItem(name) for name in self._names if name.startswith(typed)]
+        return [CompletionItem(name) for name in self._names() if name.startswith(typed)]
 
 
 def _numbers(context: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:

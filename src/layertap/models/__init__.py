@@ -105,3 +105,12 @@ def runnable(graph: Graph, for_one: bool = False, folder: Path | None = None) ->
     """
     module = _format(graph.format)
     return module.runnable(graph, for_one, folder) if graph.format == "tflite" else module.runnable(graph, folder)
+
+
+def as_bytes(graph: Graph, for_one: bool = False) -> bytes:
+    """The runnable model as the bytes of one file, with its weights inside."""
+    model = runnable(graph, for_one)
+    if isinstance(model, bytes):
+        return model
+    # An ONNX file may keep its weights in others.
+    return _format("onnx").write(graph)[0] if graph.format == "onnx" else model.read_bytes()

@@ -1,5 +1,5 @@
-"""The worker process and its adapters.
+"""The worker process, and what it shares with a backend's file.
 
 This folder also runs under other interpreters, from Python 3.8 on, where layertap is not installed. It imports only
-itself, NumPy and the runtime. An adapter is a module with `version()` and a class `Model` (see `adapter.py`).
+itself, NumPy, and the one file that holds its adapter.
 """

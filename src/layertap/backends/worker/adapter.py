@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import abc
 from typing import Any
 
 
@@ -10,7 +10,7 @@ class BadOption(Exception):
     """A backend option that the user must mend; no fault of the runtime."""
 
 
-class BaseModel:
+class Adapter(abc.ABC):
     """A model loaded on a runtime. Inputs and outputs go by position.
 
     `model` is a path or the file's bytes. `facts` says what the caller knows: the backend's name under "backend", and
@@ -24,12 +24,22 @@ class BaseModel:
     def __init__(self, model: str | bytes, options: dict[str, str], facts: dict[str, Any]) -> None:
         self.model, self.options, self.facts = model, dict(options), facts
 
-    def run(self, inputs: list[Any]) -> list[Any]:
-        raise NotImplementedError
+    @staticmethod
+    @abc.abstractmethod
+    def version() -> str:
+        """Import the runtime, and give its version. It is called first; an `ImportError` means "not installed"."""
 
+    @abc.abstractmethod
+    def load(self) -> None:
+        """Take the options out of `self.options`, and load `self.model`."""
+
+    @abc.abstractmethod
+    def run(self, inputs: list[Any]) -> list[Any]:
+        """One inference, from arrays of stored values to the same."""
+
+    @abc.abstractmethod
     def reset(self) -> None:
         """Forget all state."""
-        raise NotImplementedError
 
     def delegated(self) -> list[int] | None:
         """The operators that a delegate took, or None if there is no delegate."""
@@ -43,7 +53,7 @@ class BaseModel:
         """What the runtime says that it computes float32 layers in, if that is something else."""
         return None
 
-    def time_layers(self) -> None:
+    def time_layers(self) -> None:  # noqa: B027
         """Time each operator from now on, if the runtime can."""
 
     def layer_seconds(self) -> list[float] | None:
@@ -58,7 +68,3 @@ class BaseModel:
     def refuse_other_options(self, known: str) -> None:
         if self.options:
             raise BadOption(f"{self.facts['backend']} has no option {next(iter(self.options))!r}. It takes {known}.")
-
-
-def find(adapter: str) -> Any:
-    return importlib.import_module("." + adapter, __package__)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import os
 import sys
+from typing import Any
 
 from . import wire
 from .service import Service
@@ -12,7 +14,7 @@ from .service import Service
 _PR_SET_PDEATHSIG, _SIGKILL = 1, 9
 
 
-def main(adapter: str, die_with_parent: str) -> None:
+def main(file: str, adapter: str, die_with_parent: str) -> None:
     if die_with_parent and sys.platform == "linux":
         # A runtime stuck in native code would never notice that its input has closed.
         import ctypes
@@ -21,8 +23,9 @@ def main(adapter: str, die_with_parent: str) -> None:
     # Runtimes print what they like: keep the real standard output for replies.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    service = Service(adapter)
-    service.warm_up()
+    service = Service(lambda: getattr(_run_file(file), adapter))
+    # Import the runtime while the caller is still busy. If that fails, the first request says why.
+    service.start()
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
             reply, arrays = service.answer(*wire.receive(sys.stdin.buffer))
@@ -31,3 +34,11 @@ def main(adapter: str, die_with_parent: str) -> None:
     # Let delegates release their devices, then skip the interpreter's slow shutdown.
     service.models.clear()
     os._exit(0)
+
+
+def _run_file(path: str) -> Any:
+    """A backend's file alone, since its package need not be installed for this interpreter."""
+    spec: Any = importlib.util.spec_from_file_location("layertap_backend", path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

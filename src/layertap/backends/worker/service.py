@@ -2,42 +2,50 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
-from .adapter import BadOption, BaseModel, find
+from .adapter import Adapter, BadOption
 
 
 class Service:
-    def __init__(self, adapter: str) -> None:
-        self.adapter = adapter
-        self.models: dict[int, BaseModel] = {}
+    def __init__(self, find_adapter: Callable[[], type[Adapter]]) -> None:
+        self.models: dict[int, Adapter] = {}
+        self._find_adapter = find_adapter
+        self._version: str | None = None
 
-    def warm_up(self) -> None:
-        """Import the runtime while the caller is still busy. If it fails, the first request says why."""
-        with contextlib.suppress(Exception):
-            find(self.adapter)
+    def start(self) -> dict[str, str] | None:
+        """Import the runtime, unless that is done. If it can't be, returns the reply that says why."""
+        if self._version is None:
+            try:
+                self._adapter = self._find_adapter()
+                self._version = str(self._adapter.version())
+            except (ImportError, OSError) as error:
+                return {"error": "missing", "reason": str(error)}
+            except Exception as error:  # A broken install fails in any way.
+                return _refusal(error)
+        return None
 
     def answer(self, request: dict[str, Any], arrays: Sequence[Any]) -> tuple[dict[str, Any], list[Any]]:
+        failure = self.start()
+        if failure:
+            return failure, []
         try:
-            module = find(self.adapter)
-        except (ImportError, OSError) as error:
-            return {"error": "missing", "reason": str(error)}, []
-        try:
-            return self._act(module, request, list(arrays))
+            return self._act(request, list(arrays))
         except BadOption as error:
             return {"error": "option", "reason": str(error)}, []
         except Exception as error:  # A runtime refuses with whatever it likes.
-            return {"error": "refused", "reason": str(error).strip() or type(error).__name__}, []
+            return _refusal(error), []
 
-    def _act(self, module: Any, request: dict[str, Any], arrays: list[Any]) -> tuple[dict[str, Any], list[Any]]:
+    def _act(self, request: dict[str, Any], arrays: list[Any]) -> tuple[dict[str, Any], list[Any]]:
         action = request["action"]
         if action == "version":
-            return {"version": module.version()}, []
+            return {"version": self._version}, []
         handle = request["handle"]
         if action == "load":
-            new = self.models[handle] = module.Model(request["path"] or arrays[0], request["options"], request["facts"])
+            new = self._adapter(request["path"] or arrays[0], request["options"], request["facts"])
+            new.load()
+            self.models[handle] = new
             return {
                 "delegated": new.delegated(),
                 "in_place": new.in_place,
@@ -45,13 +53,7 @@ class Service:
                 "integer_kernels": new.integer_kernels(),
             }, []
         if action == "run":
-            model: Any = self.models[handle]
-            began = time.perf_counter()
-            outputs = model.run_into(arrays, request["targets"]) if "targets" in request else model.run(arrays)
-            seconds = time.perf_counter() - began
-            if any(each.dtype.kind in "OSU" for each in outputs):
-                raise TypeError("layertap can't carry an output that is not numeric")
-            return {"seconds": seconds, "layer_seconds": model.layer_seconds()}, outputs
+            return _run(self.models[handle], arrays, request.get("targets"))
         if action == "reset":
             self.models[handle].reset()
         elif action == "time_layers":
@@ -59,3 +61,19 @@ class Service:
         else:
             self.models.pop(handle, None)
         return {}, []
+
+
+def _run(model: Any, inputs: list[Any], targets: list[Any] | None) -> tuple[dict[str, Any], list[Any]]:
+    began = time.perf_counter()
+    outputs = list(model.run(inputs) if targets is None else model.run_into(inputs, targets))
+    seconds = time.perf_counter() - began
+    wanted = len(model.facts["outputs"])
+    if len(outputs) != wanted:
+        raise ValueError(f"it gave {len(outputs)} outputs, but the model has {wanted}")
+    if any(not hasattr(values, "dtype") or values.dtype.kind in "OSU" for values in outputs):
+        raise TypeError("layertap can't carry an output that is not numeric")
+    return {"seconds": seconds, "layer_seconds": model.layer_seconds()}, outputs
+
+
+def _refusal(error: Exception) -> dict[str, str]:
+    return {"error": "refused", "reason": str(error).strip() or type(error).__name__}

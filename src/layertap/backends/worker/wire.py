@@ -9,9 +9,9 @@ _MARK = b"layertap "
 
 
 def send(stream: IO[bytes], message: dict[str, Any], arrays: Sequence[Any] = ()) -> None:
-    listed = [None if isinstance(each, bytes) else [each.dtype.str, each.shape] for each in arrays]
-    payloads = [each if isinstance(each, bytes) else each.ravel().view("u1").data for each in arrays]
-    header = {**message, "arrays": listed, "sizes": [len(each) for each in payloads]}
+    listed = [None if isinstance(item, bytes) else [item.dtype.str, item.shape] for item in arrays]
+    payloads = [item if isinstance(item, bytes) else item.ravel().view("u1").data for item in arrays]
+    header = {**message, "arrays": listed, "sizes": [len(payload) for payload in payloads]}
     stream.write(b"\n" + _MARK + json.dumps(header).encode() + b"\n")
     for payload in payloads:
         stream.write(payload)

@@ -1,15 +1,17 @@
 """The exact reference as a backend."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from layertap.backends.base import Backend, Program
+from layertap.backends.worker.entry import Entry, Internals
 from layertap.base.errors import InputError, RuntimeFailure
-from layertap.graph import Array, Graph, Layer, Tensor
-from layertap.reference import Evaluator, Unsupported, knows
+
+if TYPE_CHECKING:
+    from layertap.graph import Array, Graph, Layer, Tensor
 
 
 class Reference(Backend):
@@ -19,9 +21,11 @@ class Reference(Backend):
         return "built in"
 
     def load(self, graph: Graph, options: Mapping[str, Any]) -> Program:
+        from layertap.reference import knows
+
         if options:
             raise InputError(f"reference has no option {next(iter(options))!r}. It takes none.")
-        for layer in (layer for each in (graph, *graph.bodies()) for layer in each.operations):
+        for layer in (layer for part in (graph, *graph.bodies()) for layer in part.operations):
             if not knows(layer):
                 raise RuntimeFailure(self.name, "refused", f"it has no {layer.operator}")
         return _ReferenceProgram(graph)
@@ -29,21 +33,28 @@ class Reference(Backend):
 
 class _ReferenceProgram(Program):
     def __init__(self, graph: Graph) -> None:
+        from layertap.reference import Evaluator
+
         self._graph, self._evaluator = graph, Evaluator()
         self._by_layer = False
 
     def run(self, inputs: Sequence[Array], targets: Sequence[Array | None] = ()) -> list[Array]:
+        import numpy as np
+
+        from layertap.reference import Unsupported
+
         into = {
             tensor: target for tensor, target in zip(self._graph.outputs, targets, strict=False) if target is not None
         }
         clock = [time.perf_counter()]
 
         def step(layer: Layer, values: dict[Tensor, Array]) -> None:
-            for each in self._evaluator.expect(layer, values):
-                target = into.get(each.tensor)
-                values[each.tensor] = (
-                    each.stored if target is None or target.shape != each.value.shape else each.store(target)
-                )
+            for expected in self._evaluator.expect(layer, values):
+                target = into.get(expected.tensor)
+                if target is None or target.shape != expected.value.shape:
+                    values[expected.tensor] = expected.stored
+                else:
+                    values[expected.tensor] = expected.store(target)
             clock.append(time.perf_counter())
 
         try:
@@ -53,8 +64,8 @@ class _ReferenceProgram(Program):
         self.seconds, self.layer_seconds = clock[-1] - clock[0], np.diff(clock).tolist() if self._by_layer else None
         # Any other output may be a view of an input, of state, or of the model's file.
         return [
-            each if each is into.get(tensor) else each.copy()
-            for tensor, each in zip(self._graph.outputs, outputs, strict=True)
+            output if output is into.get(tensor) else output.copy()
+            for tensor, output in zip(self._graph.outputs, outputs, strict=True)
         ]
 
     def time_layers(self) -> None:
@@ -66,3 +77,11 @@ class _ReferenceProgram(Program):
 
     def reset(self) -> None:
         self._evaluator.state.clear()
+
+
+ENTRY = Entry(
+    name=Reference.name,
+    summary="layertap's exact arithmetic",
+    formats=("tflite", "onnx"),
+    internals=Internals(rank=0, open=lambda timeout: Reference()),
+)

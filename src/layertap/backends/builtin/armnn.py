@@ -2,37 +2,57 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import tempfile
 from typing import Any
 
-import pyarmnn
-
-from .adapter import BadOption, BaseModel
+from layertap.backends.plugin import Adapter, BadOption, Entry
+from layertap.backends.worker.entry import Internals
 
 _NODE = re.compile(r"LayerName : (.*?)\\lLayerType : (\w+)")
 _OPERATOR_INDEX = re.compile(r":\d+:(\d+)")
 _MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3}
 
+_REPRODUCER = """\
+import pyarmnn as ann
 
-def version() -> str:
-    return str(pyarmnn.__version__)
+
+def run(path, inputs):
+    parser = ann.ITfLiteParser()
+    network = parser.CreateNetworkFromBinaryFile(path)
+    sources = [parser.GetNetworkInputBindingInfo(0, name) for name in parser.GetSubgraphInputTensorNames(0)]
+    targets = [parser.GetNetworkOutputBindingInfo(0, name) for name in parser.GetSubgraphOutputTensorNames(0)]
+    runtime, options = ann.IRuntime(ann.CreationOptions()), ann.OptimizerOptions()
+    options.m_ReduceFp32ToFp16 = {fp16}
+    backends = [ann.BackendId(name) for name in {compute!r}]
+    optimized, _ = ann.Optimize(network, backends, runtime.GetDeviceSpec(), options)
+    outputs = ann.make_output_tensors(targets)
+    runtime.EnqueueWorkload(runtime.LoadNetwork(optimized)[0], ann.make_input_tensors(sources, inputs), outputs)
+    results = zip(ann.workload_tensors_to_ndarray(outputs), targets)
+    return [values.reshape(tuple(info.GetShape())).copy() for values, (_, info) in results]
+"""
 
 
-class Model(BaseModel):
-    def __init__(self, model: str | bytes, options: dict[str, str], facts: dict[str, Any]) -> None:
-        super().__init__(model, options, facts)
+class ArmNN(Adapter):
+    @staticmethod
+    def version() -> str:
+        import pyarmnn
+
+        return str(pyarmnn.__version__)
+
+    def load(self) -> None:
+        import pyarmnn
+
         compute = self.options.pop("compute", "CpuRef").split(",")
         settings = pyarmnn.OptimizerOptions()
         settings.m_ReduceFp32ToFp16 = self._switch("fp16")
         self.refuse_other_options("compute (such as CpuAcc,CpuRef) and fp16")
         parser = pyarmnn.ITfLiteParser()
-        network = parser.CreateNetworkFromBinaryFile(model)
+        network = parser.CreateNetworkFromBinaryFile(self.model)
         self.inputs = [parser.GetNetworkInputBindingInfo(0, name) for name in parser.GetSubgraphInputTensorNames(0)]
         names = list(parser.GetSubgraphOutputTensorNames(0))
-        if len(set(names)) < len({each["name"] for each in facts["outputs"]}):
+        if len(set(names)) < len({tensor["name"] for tensor in self.facts["outputs"]}):
             raise ValueError("Arm NN finds outputs by name, and several tensors have the same one")
         self.outputs = [parser.GetNetworkOutputBindingInfo(0, name) for name in names]
         self.runtime = pyarmnn.IRuntime(pyarmnn.CreationOptions())
@@ -56,6 +76,8 @@ class Model(BaseModel):
         return [int(found[-1]) if found else None for found in map(_OPERATOR_INDEX.findall, names)]
 
     def run(self, inputs: list[Any]) -> list[Any]:
+        import pyarmnn
+
         for (_, info), values in zip(self.inputs, inputs):
             if info.GetNumElements() != values.size:
                 raise ValueError("Arm NN runs a model only at the input shapes that its file declares")
@@ -74,6 +96,8 @@ class Model(BaseModel):
     def layer_seconds(self) -> list[float] | None:
         if self.profiler is None:
             return None
+        import json
+
         inference = _child(json.loads(self.profiler.as_json())["ArmNN"], "inference_measurements")
         events = [event for key, event in _child(inference, "Execute").items() if "Workload_Execute" in key]
         if len(events) != len(self.workloads):
@@ -88,3 +112,21 @@ class Model(BaseModel):
 
 def _child(event: dict[str, Any], prefix: str) -> Any:
     return next(value for key, value in event.items() if key.startswith(prefix))
+
+
+def reproducer(options: dict[str, str]) -> str:
+    fp16 = options.get("fp16", "").lower() in ("1", "true")
+    return _REPRODUCER.format(fp16=fp16, compute=options.get("compute", "CpuRef").split(","))
+
+
+ENTRY = Entry(
+    name="armnn",
+    summary="Arm NN",
+    adapter=ArmNN,
+    reproducer=reproducer,
+    package="pyarmnn",
+    install="apt install python3-pyarmnn libarmnn-cpuref-backend22",
+    resizes=False,
+    needs_file=True,
+    internals=Internals(rank=50, system_python=("pyarmnn", "/usr/bin/python3")),
+)

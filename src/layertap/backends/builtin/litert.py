@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
+import functools
+import os
 from typing import Any
 
-import ai_edge_litert
-from ai_edge_litert.interpreter import Interpreter, OpResolverType, load_delegate
+from layertap.backends.plugin import Adapter, BadOption, Entry
+from layertap.backends.worker.entry import Internals
 
-from .adapter import BadOption, BaseModel
+_RESOLVERS = {"litert-ref": "BUILTIN_REF", "litert": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "xnnpack": "AUTO"}
 
-_RESOLVERS = {
-    "litert-ref": OpResolverType.BUILTIN_REF,
-    "litert": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-    "xnnpack": OpResolverType.AUTO,
-}
+_REPRODUCER = """\
+from ai_edge_litert.interpreter import Interpreter, OpResolverType{load}
 
 
-def version() -> str:
-    return str(getattr(ai_edge_litert, "__version__", "unknown"))
+def run(path, inputs):
+    model = Interpreter(path, experimental_op_resolver_type=OpResolverType.{resolver}, num_threads={threads}{delegates})
+    model.allocate_tensors()
+    for detail, values in zip(model.get_input_details(), inputs):
+        model.set_tensor(detail["index"], values)
+    model.invoke()
+    return [model.get_tensor(detail["index"]) for detail in model.get_output_details()]
+"""
 
 
-class Model(BaseModel):
-    def __init__(self, model: str | bytes, options: dict[str, str], facts: dict[str, Any]) -> None:
-        super().__init__(model, options, facts)
+class LiteRT(Adapter):
+    @staticmethod
+    def version() -> str:
+        import ai_edge_litert.interpreter
+
+        return str(getattr(ai_edge_litert, "__version__", "unknown"))
+
+    def load(self) -> None:
         self.threads = self.whole_number("num_threads", 1)
         # A caller that needs no state, and no result past the next inference, may have views.
         self.lends = self.options.pop("lend", None) is not None
@@ -32,19 +42,23 @@ class Model(BaseModel):
         self.reset()
 
     def reset(self) -> None:
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
         # Only a new interpreter forgets resource variables.
         self.interpreter: Any = None
         self.interpreter = Interpreter(
             **{"model_path" if isinstance(self.model, str) else "model_content": self.model},
             experimental_delegates=[self._delegate()] if self.library is not None else None,
-            experimental_op_resolver_type=_RESOLVERS[self.facts["backend"]],
+            experimental_op_resolver_type=OpResolverType[_RESOLVERS[self.facts["backend"]]],
             num_threads=self.threads,
         )
         self.inputs = [detail["index"] for detail in self.interpreter.get_input_details()]
         self.outputs = [detail["index"] for detail in self.interpreter.get_output_details()]
-        self._resize([each["shape"] for each in self.facts["inputs"]])
+        self._resize([tensor["shape"] for tensor in self.facts["inputs"]])
 
     def _delegate(self) -> Any:
+        from ai_edge_litert.interpreter import load_delegate
+
         try:
             return load_delegate(self.library, self.options)
         except (OSError, AttributeError) as error:
@@ -99,3 +113,31 @@ class Model(BaseModel):
                     taken.add(producers[tensor])
                     pending += nodes.NodeInputs(producers[tensor]).tolist()
         return sorted(taken)
+
+
+def reproducer(name: str, options: dict[str, str]) -> str:
+    own = dict(options)
+    threads, library = int(own.pop("num_threads", 1)), own.pop("delegate", None)
+    load = delegates = ""
+    if library:
+        # A bare name is for the system's loader to find.
+        path = os.path.abspath(library) if os.sep in library else library
+        load, delegates = ", load_delegate", f", experimental_delegates=[load_delegate({path!r}, {own!r})]"
+    return _REPRODUCER.format(load=load, resolver=_RESOLVERS[name], threads=threads, delegates=delegates)
+
+
+def _entry(name: str, summary: str, rank: int) -> Entry:
+    return Entry(
+        name=name,
+        summary=summary,
+        adapter=LiteRT,
+        reproducer=functools.partial(reproducer, name),
+        package="ai-edge-litert",
+        install="pip install ai-edge-litert",
+        internals=Internals(rank=rank),
+    )
+
+
+REFERENCE_KERNELS = _entry("litert-ref", "LiteRT's reference kernels", rank=10)
+OPTIMIZED_KERNELS = _entry("litert", "LiteRT's optimized kernels, no delegate", rank=20)
+XNNPACK = _entry("xnnpack", "LiteRT with its default delegate", rank=30)

@@ -1,5 +1,7 @@
 """Any program that runs a model, such as a script around ssh or adb, as a backend."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import re
@@ -10,21 +12,43 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from layertap import models
 from layertap.backends.base import Backend, Program
 from layertap.backends.process import kill_group
+from layertap.backends.worker.entry import Entry, Internals
 from layertap.base.errors import InputError, RuntimeFailure
 from layertap.base.files import writing
-from layertap.dumps.matching import Matched
-from layertap.graph import Array, Graph
+
+if TYPE_CHECKING:
+    from layertap.graph import Array, Graph
 
 _USAGE = "Give --backend-option run='./on_board.sh {model} {inputs} {outputs}'."
 _NOT_RUNNABLE = (126, 127)
 _LOG_LINES = 8
+
+_REPRODUCER = """\
+import glob
+import re
+import shlex
+import subprocess
+import tempfile
+
+
+def run(path, inputs):
+    with tempfile.TemporaryDirectory() as given, tempfile.TemporaryDirectory() as results:
+        for position, values in enumerate(inputs):
+            {save}
+        places = dict(model=path, inputs=given, outputs=results)
+        line = re.sub(r"{{(model|inputs|outputs)}}", lambda found: shlex.quote(places[found[1]]), {line!r})
+        subprocess.run(line, shell=True, check=True, cwd={folder!r})
+        files = sorted(glob.glob(results + "/*"), key=lambda name: (len(name), name))
+        like = np.load(os.path.join(HERE, "expected.npz"))
+        return [
+            np.load(file) if file.endswith(".npy") else np.fromfile(file, like[name].dtype).reshape(like[name].shape)
+            for file, name in zip(files, like)
+        ]
+"""
 
 
 class Command(Backend):
@@ -47,6 +71,13 @@ class Command(Backend):
             raise InputError(f"The backend option inputs must be raw or npy, not {options['inputs']!r}.")
         return _CommandProgram(graph, options["run"], options.get("inputs") == "npy", self._timeout)
 
+    def reproducer(self, options: Mapping[str, Any]) -> str:
+        if options.get("inputs") == "npy":
+            save = 'np.save(f"{given}/{position}.npy", values)'
+        else:
+            save = 'values.tofile(f"{given}/{position}.bin")'
+        return _REPRODUCER.format(save=save, line=str(options["run"]), folder=os.getcwd())
+
 
 class _CommandProgram(Program):
     """Loading calls nothing: each inference is one call, on a model file whose path stays the same."""
@@ -54,6 +85,8 @@ class _CommandProgram(Program):
     copies = "it runs in another program"
 
     def __init__(self, graph: Graph, template: str, as_npy: bool, timeout: float) -> None:
+        from layertap import models
+
         self._graph, self._template, self._as_npy, self._timeout = graph, template, as_npy, timeout
         model = models.runnable(graph)
         self._scratch = tempfile.TemporaryDirectory(prefix="layertap-")
@@ -63,6 +96,10 @@ class _CommandProgram(Program):
                 self._model.write_bytes(model)
 
     def run(self, inputs: Sequence[Array], targets: Sequence[Array | None] = ()) -> list[Array]:
+        import numpy as np
+
+        from layertap.dumps.matching import Matched
+
         places = {"model": self._model, **{side: Path(self._scratch.name, side) for side in ("inputs", "outputs")}}
         with writing(self._scratch.name):
             for side in ("inputs", "outputs"):
@@ -82,9 +119,9 @@ class _CommandProgram(Program):
             given = dict(zip(self._graph.named_inputs(), inputs, strict=True))
             results = next(iter(Matched(self._graph, places["outputs"], given=[given]))).values
             missing = [
-                f"{position} ({each.name!r})"
-                for position, each in enumerate(self._graph.outputs)
-                if each not in results
+                f"{position} ({tensor.name!r})"
+                for position, tensor in enumerate(self._graph.outputs)
+                if tensor not in results
             ]
             if missing:
                 raise InputError(f"It wrote no output {', '.join(missing[:3])}. Write each as <position>.bin.")
@@ -126,3 +163,12 @@ class _CommandProgram(Program):
 
     def close(self) -> None:
         self._scratch.cleanup()
+
+
+ENTRY = Entry(
+    name=Command.name,
+    summary="A program of yours, such as a script around adb",
+    formats=("tflite", "onnx"),
+    resizes=False,
+    internals=Internals(rank=90, open=Command),
+)

@@ -1,0 +1,134 @@
+"""ONNX Runtime, with its default optimizations unless told otherwise."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import tempfile
+from typing import Any
+
+from layertap.backends.plugin import Adapter, BadOption, Entry
+from layertap.backends.worker.entry import Internals
+
+_LEVELS = {
+    "disable": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+_ERRORS_ONLY = 3
+# A node's operator is its field 4: this tag, the length, and the name.
+_INTEGER_KERNEL = (
+    rb"\x22([\x01-\x30])(?=((?:QLinear|QGemm|ConvInteger|MatMulInteger|DynamicQuantizeMatMul|MatMulNBits)\w*))"
+)
+
+_REPRODUCER = """\
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime as ort
+
+
+def run(path, inputs):
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.{level}
+    options.intra_op_num_threads = {threads}{entries}
+    return ort.InferenceSession(path, options, {providers}).run(None, dict(zip(INPUTS, inputs)))
+"""
+
+
+@functools.lru_cache(None)
+def _runtime() -> Any:
+    # It reads this as it is imported.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+class OnnxRuntime(Adapter):
+    @staticmethod
+    def version() -> str:
+        return str(_runtime().__version__)
+
+    def load(self) -> None:
+        onnxruntime = _runtime()
+        settings = onnxruntime.SessionOptions()
+        settings.log_severity_level = _ERRORS_ONLY
+        settings.intra_op_num_threads = self.whole_number("num_threads", 1)
+        level = self.options.pop("level", "all")
+        if level not in _LEVELS:
+            raise BadOption(f"The backend option level must be one of {', '.join(_LEVELS)}, not {level!r}.")
+        settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[level])
+        providers = [_provider(name) for name in self.options.pop("providers", "CPU").split(",")]
+        for key in [key for key in self.options if "." in key]:
+            settings.add_session_config_entry(key, self.options.pop(key))
+        self.refuse_other_options(
+            "level, providers, num_threads, and its own configuration keys, such as session.x64quantprecision"
+        )
+        self.integer: int | None = None
+        if self.facts["quantized"] and providers == ["CPUExecutionProvider"]:
+            with tempfile.TemporaryDirectory(dir=self.facts["scratch"]) as folder:
+                settings.optimized_model_filepath = os.path.join(folder, "optimized.onnx")
+                self.inference = onnxruntime.InferenceSession(self.model, settings, providers)
+                with open(settings.optimized_model_filepath, "rb") as file:
+                    found = re.findall(_INTEGER_KERNEL, file.read())
+            self.integer = sum(len(name) >= length[0] for length, name in found)
+        else:
+            self.inference = onnxruntime.InferenceSession(self.model, settings, providers)
+        self.inference.disable_fallback()
+
+    def run(self, inputs: list[Any]) -> list[Any]:
+        feeds = {tensor["name"]: values for tensor, values in zip(self.facts["inputs"], inputs)}
+        outputs = self.inference.run(None, feeds)
+        if not all(hasattr(values, "dtype") for values in outputs):
+            raise TypeError("layertap can't carry an output that is a sequence or a map")
+        return outputs
+
+    def reset(self) -> None:
+        """An ONNX model has no state."""
+
+    def integer_kernels(self) -> int | None:
+        return self.integer
+
+
+def _provider(name: str) -> str:
+    available = _runtime().get_available_providers()
+    for provider in available:
+        if name.strip().lower() in (provider.lower(), provider.lower().replace("executionprovider", "")):
+            return provider
+    raise BadOption(f"This ONNX Runtime has no provider {name!r}. It has: {', '.join(available)}.")
+
+
+def reproducer(options: dict[str, str]) -> str:
+    names = options.get("providers", "cpu").split(",")
+    wanted = [re.sub("executionprovider$", "", name.strip().lower()) for name in names]
+    chosen = f"[p for name in {wanted!r} for p in ort.get_available_providers() if p.lower()[:-17] == name]"
+    entries = [
+        f"\n    options.add_session_config_entry({key!r}, {value!r})" for key, value in options.items() if "." in key
+    ]
+    return _REPRODUCER.format(
+        level=_LEVELS[options.get("level", "all")],
+        threads=int(options.get("num_threads", 1)),
+        entries="".join(entries),
+        providers='["CPUExecutionProvider"]' if wanted == ["cpu"] else chosen,
+    )
+
+
+def _protect_kernels(graph: Any) -> tuple[Any, dict[int, Any]]:
+    """This runs in layertap's own process."""
+    from layertap.passes.keep_integer_kernels import keep_integer_kernels
+
+    return keep_integer_kernels(graph)
+
+
+ENTRY = Entry(
+    name="onnxruntime",
+    summary="ONNX Runtime",
+    adapter=OnnxRuntime,
+    reproducer=reproducer,
+    package="onnxruntime",
+    install='pip install ".[onnx]" in the clone',
+    formats=("onnx",),
+    internals=Internals(rank=70, protect_kernels=_protect_kernels, prefers_unsigned=True),
+)

@@ -1,0 +1,45 @@
+"""How a backend's file describes it to the catalogue."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Callable
+
+from .adapter import Adapter
+
+
+@dataclass(frozen=True)
+class Internals:
+    """What only our own backends say of themselves. It is not public."""
+
+    #: Its place in lists. Backends without one come last, by name.
+    rank: int = 1000
+    #: For a backend with no adapter: makes the `Backend`, given the time limit.
+    open: Callable[[float], Any] | None = None
+    #: A module, and the interpreter to use if this one lacks it.
+    system_python: tuple[str, str] | None = None
+    #: Whether it reads Circle, ONE's variant of TFLite.
+    reads_circle: bool = False
+    #: Rewrites a quantized ONNX graph so that taps leave the runtime's kernels alone, as `keep_integer_kernels` does.
+    protect_kernels: Callable[[Any], tuple[Any, dict[int, Any]]] | None = None
+    #: Whether it is fastest on uint8 activations, so that `quant` should turn int8 ones into those.
+    prefers_unsigned: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    summary: str
+    #: Runs a model in the worker.
+    adapter: type[Adapter] | None = None
+    #: From the backend options to lines of a script that define `run(path, inputs)` with the runtime alone.
+    reproducer: Callable[[dict[str, str]], str] | None = None
+    #: The runtime's package, and how to get it.
+    package: str = ""
+    install: str = ""
+    formats: tuple[str, ...] = ("tflite",)
+    #: Whether inputs may have other shapes than the file declares.
+    resizes: bool = True
+    #: Whether the runtime reads a model only from a file.
+    needs_file: bool = False
+    internals: Internals = Internals()
