@@ -20,7 +20,6 @@ _VERDICTS = (0, 1, 3)
 _RATIOS = [
     ("one core", "hand_quant.py", 1),
     ("one core", "the floor", 1.5),
-    ("no compiler, fast", "hand_quant.py", None),
     ("no compiler", "hand_quant.py", None),
     ("two cores", "one core", 1 / 1.7),
     ("one core", "aeq_quant.py", None),
@@ -64,8 +63,7 @@ def run(shared: Path, scratch: Path, rounds: int, only: Collection[str]) -> None
         "one core": (ours(LAYERTAP, tflite, nhwc, 1), 32, 192),
         "the floor": ([sys.executable, Path(__file__).with_name("quant_floor.py"), *tflite], 32, 192),
         "two cores": (ours(LAYERTAP, tflite, nhwc, 2), 64, 384),
-        "no compiler, fast": (ours(_without(_LOOP), tflite, nhwc, 1), 32, 128),
-        "no compiler": (ours(_without(_LOOP, "numba"), tflite, nhwc, 1), 32, 96),
+        "no compiler": (ours(_without(_LOOP), tflite, nhwc, 1), 32, 96),
         "ort_quant.py": ([sys.executable, peers / "ort_quant.py", *onnx, nchw], 2, 18),
         "ONNX, two cores": (ours(LAYERTAP, onnx, nchw, 2), 64, 320),
         "ONNX, one core": (ours(LAYERTAP, onnx, nchw, 1), 32, 128),

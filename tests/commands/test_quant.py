@@ -108,7 +108,7 @@ def test_accuracy(resnet):
     assert (result.verdict, result.accuracy) == ("ok", {"float": 144 / 200, "quantized": 142 / 200})
 
 
-@pytest.fixture(params=["statistics.blocked", "fused.fused", "_loop.compiled"])
+@pytest.fixture(params=["statistics.blocked", "_loop.compiled"])
 def loop(request):
     module, name = request.param.split(".")
     return getattr(pytest.importorskip(f"layertap.commands.quant.{module}", exc_type=ImportError), name)
@@ -127,6 +127,23 @@ def test_each_loop_gives_the_same_sums(loop, dtype, first):
     assert found.channels == pytest.approx(noise.sum((0, 2, 3) if first else (0, 1, 2)), rel=1e-3)
     own[1, 2, 3, 4] = np.nan
     assert np.isnan(statistics.measure(tensor, stored, own, twin, first, 0, loop).sums[statistics.OWN])
+
+
+@pytest.mark.parametrize("bad", [np.nan, -np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("where", ["stored", "own", "twin"])
+@pytest.mark.parametrize("position", [0, 1500, 2078])
+def test_each_loop_lets_nan_and_infinity_reach_the_sums(loop, bad, where, position):
+    arrays = {name: np.linspace(-2, 1, 2079, dtype=np.float32) for name in ("stored", "own", "twin")}
+    tensor = lt.Tensor("t", (2079,), "float32")
+    clean = statistics.measure(tensor, *arrays.values(), False, 0, loop).sums
+    assert np.isfinite(clean).all()
+    peaks = [statistics.LOWEST, statistics.HIGHEST, statistics.LOW_LEVEL, statistics.HIGH_LEVEL]
+    assert clean[peaks].tolist() == [2, 1, 2, 1]
+    arrays[where][position] = bad
+    with np.errstate(all="ignore"):
+        sums = statistics.measure(tensor, *arrays.values(), False, 0, loop).sums
+    noise = sums[(statistics.ACCUMULATED if where == "twin" else statistics.OWN) + 1]
+    assert np.isnan(noise) if np.isnan(bad) else noise == np.inf
 
 
 def test_figures_match_float64(resnet, monkeypatch, loop):

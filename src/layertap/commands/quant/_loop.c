@@ -23,7 +23,26 @@ typedef struct {
     float scale, zero, low, high;
 } Range;
 
-static inline float larger(float a, float b) { return a > b ? a : b; }
+/* Peaks are taken over integers that sort as the floats do. A compiler vectorises a maximum of floats only if it may
+   assume that there is no NaN, and the caller must find NaN in the sums. */
+static inline int32_t bits_of(float value) {
+    int32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static inline float float_of(int32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* Positive floats sort as their bits. This puts negative ones in order too, and undoes itself. */
+static inline int32_t ordered(int32_t bits) { return bits ^ ((bits >> 31) & INT32_MAX); }
+
+static inline int32_t larger(int32_t a, int32_t b) { return a > b ? a : b; }
+
+static inline int32_t smaller(int32_t a, int32_t b) { return a < b ? a : b; }
 
 static inline int is_peak(int place) { return place == OWN + 3 || place == ACCUMULATED + 3 || (place >= LOWEST && place != COUNT); }
 
@@ -32,7 +51,7 @@ static inline void add(double *sums, int first, int count, const double *found) 
         sums[place] = !is_peak(place) ? sums[place] + *found : *found > sums[place] ? *found : sums[place];
 }
 
-/* Turns a run of stored values into floats. In a loop of their own, bytes don't slow the floats' loop down. */
+/* Turns a run of stored bytes into floats. In a loop of their own, they don't slow the floats' loop down. */
 #define WIDEN(type) do { \
     const type *stored = (const type *)given[STORED].buf + start; \
     type bottom = stored[0], top = stored[0]; \
@@ -43,11 +62,22 @@ static inline void add(double *sums, int first, int count, const double *found) 
     add(sums, COUNT, 3, (double[]){count, -bottom, top}); \
 } while (0)
 
+/* The same for values that are stored as floats. */
+static inline void copy_floats(float *restrict values, const float *restrict stored, Py_ssize_t count, double *sums) {
+    int32_t bottom = INT32_MAX, top = INT32_MIN;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        int32_t key = ordered(bits_of(stored[i]));
+        values[i] = stored[i];
+        bottom = smaller(key, bottom), top = larger(key, top);
+    }
+    add(sums, COUNT, 3, (double[]){count, -float_of(ordered(bottom)), float_of(ordered(top))});
+}
+
 /* Adds a run to `sums`, and leaves the own error's energy in `values`. */
 FOR_EACH_CPU static void add_run(float *restrict values, const float *restrict own, const float *restrict twin,
                                  Py_ssize_t count, Range range, double *sums) {
-    float a = 0, b = 0, c = 0, own_peak = 0, d = 0, e = 0, f = 0, twin_peak = 0, energy = 0;
-    float lowest = FLT_MAX, highest = -FLT_MAX;
+    float a = 0, b = 0, c = 0, d = 0, e = 0, f = 0, energy = 0;
+    int32_t own_peak = 0, twin_peak = 0, bottom = INT32_MAX, top = INT32_MIN;
     for (Py_ssize_t i = 0; i < count; i++) {
         float real = (values[i] - range.zero) * range.scale, exact = own[i], other = twin[i];
         float gap = fabsf(exact - real), drift = fabsf(other - real);
@@ -55,13 +85,16 @@ FOR_EACH_CPU static void add_run(float *restrict values, const float *restrict o
         a += exact * exact, b += gap * gap, c += gap;
         d += other * other, e += drift * drift, f += drift;
         energy += real * real;
-        own_peak = larger(gap, own_peak), twin_peak = larger(drift, twin_peak);
-        lowest = exact < lowest ? exact : lowest, highest = larger(exact, highest);
+        own_peak = larger(bits_of(gap), own_peak), twin_peak = larger(bits_of(drift), twin_peak);
+        int32_t key = ordered(bits_of(exact));
+        bottom = smaller(key, bottom), top = larger(key, top);
     }
+    float lowest = float_of(ordered(bottom)), highest = float_of(ordered(top));
     int clipped = 0;
     if (lowest < range.low || highest > range.high)
         for (Py_ssize_t i = 0; i < count; i++) clipped += (own[i] < range.low) | (own[i] > range.high);
-    add(sums, OWN, COUNT, (double[]){a, b, c, own_peak, d, e, f, twin_peak, energy, clipped, -lowest, highest});
+    add(sums, OWN, COUNT,
+        (double[]){a, b, c, float_of(own_peak), d, e, f, float_of(twin_peak), energy, clipped, -lowest, highest});
 }
 
 FOR_EACH_CPU static void add_all(Py_buffer *given, Range range) {
@@ -80,7 +113,7 @@ FOR_EACH_CPU static void add_all(Py_buffer *given, Range range) {
 #endif
         if (given[STORED].format[0] == 'b') WIDEN(int8_t);
         else if (given[STORED].format[0] == 'B') WIDEN(uint8_t);
-        else WIDEN(float);
+        else copy_floats(values, (float *)given[STORED].buf + start, count, sums);
         add_run(values, (float *)given[EXACT].buf + start, (float *)given[TWIN].buf + start, count, range, sums);
         Py_ssize_t row = start / width, column = start % width;
         for (Py_ssize_t done = 0, length; done < count; done += length, row++, column = 0) {

@@ -1,6 +1,5 @@
 """The sums that one sample adds to a tensor's figures."""
 
-import contextlib
 import functools
 import importlib
 import math
@@ -65,11 +64,11 @@ def blocked(
 
 @functools.cache
 def fastest() -> Kernel:
-    """The loop that was compiled when layertap was installed, or else the `fast` extra's, or else NumPy's."""
-    for module, name in (("_loop", "compiled"), ("fused", "fused")):
-        with contextlib.suppress(ImportError):
-            return getattr(importlib.import_module(f"{__package__}.{module}"), name)
-    return blocked
+    """The loop in C, or NumPy's where layertap was installed without a compiler."""
+    try:
+        return importlib.import_module("layertap.commands.quant._loop").compiled
+    except ImportError:
+        return blocked
 
 
 @functools.lru_cache(4096)
@@ -118,7 +117,7 @@ def measure(
         _table(own, "f", width),
         _table(twin, "f", width),
     ]
-    sums, rows, columns = np.zeros(15), np.zeros(len(views[0]) * first), np.zeros(width)
+    sums, rows, columns = np.zeros(15), np.zeros(len(views[0]) if first else 0), np.zeros(width)
     # Less than half a step outside the range is rounding.
     kernel(views[0], views[1], views[2], scale, zero, low - scale / 2, high + scale / 2, sums, rows, columns)
     histogram = _histogram(tensor, stored, channels, sample) if tensor.quantization else np.zeros(BINS, np.int64)
