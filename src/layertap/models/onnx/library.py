@@ -3,34 +3,43 @@
 import importlib
 import importlib.util
 import sys
+import threading
 from collections.abc import Sequence
 from typing import Any
 
 
 def _load(*names: str) -> list[Any]:
-    """These modules import nothing of their package.
+    """Modules of `onnx` that import nothing else of it.
 
-    A later `import onnx` finds them loaded, but lacks them as attributes. So only the command line takes this way.
+    Unless the package is there already, it is left in `sys.modules` as a lazy module, which runs when anyone first
+    imports or uses it. So a later `import onnx` is whole, and shares these modules.
     """
-    if "layertap.cli" in sys.modules and "onnx" not in sys.modules and (spec := importlib.util.find_spec("onnx")):
-        sys.modules["onnx"] = importlib.util.module_from_spec(spec)
-        try:
-            return [importlib.import_module(f"onnx.{name}") for name in names]
-        except ImportError:
-            pass
-        finally:
-            del sys.modules["onnx"]
-    importlib.import_module("onnx")
-    return [importlib.import_module(f"onnx.{name}") for name in names]
+    if sys.modules.get("onnx") is not None:
+        return [importlib.import_module(f"onnx.{name}") for name in names]
+    spec = importlib.util.find_spec("onnx")
+    if spec is None or spec.loader is None:
+        raise ModuleNotFoundError("No module named 'onnx'", name="onnx")
+    package = sys.modules["onnx"] = importlib.util.module_from_spec(spec)
+    try:
+        return [importlib.import_module(f"onnx.{name}") for name in names]
+    finally:
+        importlib.util.LazyLoader(spec.loader).exec_module(package)
 
 
 records, native = _load("onnx_ml_pb2", "onnx_cpp2py_export")
 _SINGLE = {"FLOAT": "f", "INT": "i", "STRING": "s"}
+# In older Pythons, a second thread can find a lazy module half run.
+_FIRST_USE = threading.Lock()
 
 
 def whole() -> Any:
     """For what is rarely needed."""
-    return importlib.import_module("onnx")
+    with _FIRST_USE:
+        import onnx
+
+        # Reading an attribute runs a lazy module.
+        onnx.__version__  # noqa: B018
+    return onnx
 
 
 def value_info(name: str, element_type: int, shape: Sequence[int | None] | None) -> Any:
@@ -53,15 +62,11 @@ def attribute_value(attribute: Any) -> Any:
 
 def option(attribute: Any) -> Any:
     """An attribute as numbers and text. What is neither becomes "..."."""
-
-    def plain(each: Any) -> Any:
-        return (
-            each.decode(errors="replace")
-            if isinstance(each, bytes)
-            else each
-            if isinstance(each, int | float)
-            else "..."
-        )
-
     value = attribute_value(attribute)
-    return tuple(map(plain, value)) if isinstance(value, list) else plain(value)
+    return tuple(map(_plain, value)) if isinstance(value, list) else _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if isinstance(value, int | float) else "..."
