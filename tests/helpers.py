@@ -51,6 +51,11 @@ def run(graph, backend, feeds, **options):
         return runtime.load(plan(graph, [backend], lt.OptimizerOptions(**options), runtime)).run(feeds)
 
 
+def in_float32(backend_name):
+    """Backend options for a test that isn't about precision. OpenVINO computes in bfloat16 where the CPU has it."""
+    return {"precision": "f32"} if backend_name == "openvino" else {}
+
+
 def blamed(result):
     return [(finding.kind, finding.layers) for finding in result.findings]
 

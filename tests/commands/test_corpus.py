@@ -12,6 +12,7 @@ from helpers import (
     blamed,
     corpus,
     dropped_activation,
+    in_float32,
     planted,
     shared_names,
     truncation,
@@ -51,7 +52,8 @@ def test_corpus_model_gets_its_expected_verdict(shared, backend, model, name):
 def test_fault_case_gives_its_known_answer_live(shared, backend, case):
     folder = shared / "faults" / case
     answer = json.loads((folder / "case.json").read_text())
-    result = lt.check(next(folder.glob("model.*")), backend(answer["runtime"]), folder / "inputs.npz")
+    model, name = next(folder.glob("model.*")), answer["runtime"]
+    result = lt.check(model, backend(name), folder / "inputs.npz", backend_options=in_float32(name))
     # A badly quantized model is no fault of its runtime.
     culprits = answer["culprits"] if answer["kind"] != "quantization" else []
     assert [tensor for finding in result.findings for tensor in finding.tensors] == culprits, render(result)

@@ -11,7 +11,7 @@ import pytest
 import layertap as lt
 from layertap.commands import demo
 
-from helpers import chain
+from helpers import chain, in_float32
 
 
 def reduced(cli, tmp_path, *arguments):
@@ -45,7 +45,8 @@ def test_each_real_fault_comes_down_to_its_layers(cli, shared, backend, tmp_path
     python = backend(answer["runtime"]).python or sys.executable
     python = python if answer["reproduces_on_current"] else request.getfixturevalue("old_onnxruntime")
     arguments = next(source.glob("model.*")), "-i", source / "inputs.npz", "-b", answer["runtime"], "--python", python
-    made, folder, graph = reduced(cli, tmp_path, *arguments)
+    options = [f"--backend-option={key}={value}" for key, value in in_float32(answer["runtime"]).items()]
+    made, folder, graph = reduced(cli, tmp_path, *arguments, *options)
     operators = [layer.operator for layer in graph.operations]
     assert operators == answer["operators"] if answer["kind"] == "kernel" else len(operators) <= 3
     assert set(operators) >= set(answer["operators"]) and made["kind"] == answer["kind"]
@@ -58,7 +59,9 @@ def test_scramble_replaces_weights_and_names(cli, shared, backend, tmp_path):
     backend("openvino")
     source = shared / "faults/openvino-transpose-conv-activation/model.tflite"
     original = lt.load(source)
-    made, folder, graph = reduced(cli, tmp_path, source, "-b", "openvino", "--scramble")
+    made, folder, graph = reduced(
+        cli, tmp_path, source, "-b", "openvino", "--backend-option=precision=f32", "--scramble"
+    )
     assert made["scrambled"] == "weights and names" and status(folder) == 1
     before, after = (each.inputs[1].data for each in (original.operations[7], graph.operations[0]))
     assert not np.isin(after, before).any()

@@ -11,7 +11,7 @@ import pytest
 import layertap as lt
 from layertap.report.terminal.check import render
 
-from helpers import blamed, chain, planted, run, shared_names
+from helpers import blamed, chain, in_float32, planted, run, shared_names
 from onnx_models import floats, integers, onnx, save
 
 CNN = """(float[1,2,6,6] x) => (float[1,3,6,6] y) {
@@ -96,7 +96,8 @@ def test_a_qdq_group_is_one_layer_with_its_operators_index_and_its_quantized_ten
 
 @pytest.mark.parametrize("name", ["onnxruntime", "openvino"])
 def test_a_loop_that_captures_outer_values_is_checked_inside(tmp_path, backend, name):
-    result = ok(lt.check(save(tmp_path / "m.onnx", LOOP, **LOOP_CONSTANTS), backend(name)))
+    path = save(tmp_path / "m.onnx", LOOP, **LOOP_CONSTANTS)
+    result = ok(lt.check(path, backend(name), backend_options=in_float32(name)))
     assert [each.operator for each in result.layers if each.subgraph == 1] == ["Identity", "Mul", "Add", "Sin"]
 
 
