@@ -70,6 +70,11 @@ _WEIGHT_SLOTS = {
     "QLinearMatMul": (0, 3),
     "com.microsoft.QGemm": (3, 6),
     "DequantizeLinear": (0,),
+    "com.microsoft.QLinearConv": (3, 8),
+    "com.microsoft.QAttention": (1, 2),
+    "com.microsoft.DynamicQuantizeLSTM": (1, 2, 3, 7),
+    "com.microsoft.GatherBlockQuantized": (0,),
+    "com.microsoft.QEmbedLayerNormalization": (2, 3, 4, 5, 6),
 }
 _ONLY_SETTINGS = {"Resize", "Upsample", "QuantizeLinear", "NonMaxSuppression"}
 
