@@ -46,7 +46,7 @@ def convolve(x: Array, weights: Array, window: Window, pads: Pads) -> Array:
 def _contract(patches: Array, matrix: Array, rank: int) -> Array:
     """Multiply each patch by `matrix`, some rows at a time, since laying patches out flat copies them."""
     positions = patches.shape[: rank + 1]
-    result = np.empty((*positions, matrix.shape[1]))
+    result = np.empty((*positions, matrix.shape[1]), np.result_type(patches, matrix, np.float32))
     rows = max(1, _PATCH_ELEMENTS // max(1, math.prod(patches.shape[2:])))
     for image in range(positions[0]):
         for row in range(0, positions[1], rows):
@@ -60,12 +60,14 @@ def convolve_transposed(x: Array, weights: Array, window: Window, before: Sequen
     reach = [(size - 1) * stride + 1 for size, stride in zip(x.shape[1:-1], window.strides, strict=True)]
     full = [max(r + e - 1, b + s) for r, e, b, s in zip(reach, window.extent, before, space, strict=True)]
     require([x.shape[0], *full, weights.shape[0]])
-    result = np.zeros((x.shape[0], *full, weights.shape[0]))
+    result = np.zeros((x.shape[0], *full, weights.shape[0]), np.result_type(x, weights, np.float32))
+    # A strided operand makes NumPy copy it for every tap, or do without BLAS.
+    x, by_tap = np.ascontiguousarray(x), np.ascontiguousarray(np.moveaxis(weights, 0, -1))
     for tap in np.ndindex(*window.size):
         cells = (
             slice(t * d, t * d + r, s) for t, d, r, s in zip(tap, window.dilations, reach, window.strides, strict=True)
         )
-        result[:, *cells] += x @ weights[:, *tap].T
+        result[:, *cells] += x @ by_tap[*tap]
     return result[:, *(slice(start, start + size) for start, size in zip(before, space, strict=True))]
 
 

@@ -38,7 +38,8 @@ class _OnnxTable(Table):
             raise Unknown(f"the reference has no {call.layer.operator} for the type {dtype}")
         group = group_of(call.layer)
         inputs: list[Array | None] = []
-        for slot, (tensor, stored) in enumerate(zip(call.layer.inputs, call.stored, strict=True)):
+        given = _only_gathered_rows(call) if call.layer.operator == "Gather" else call.stored
+        for slot, (tensor, stored) in enumerate(zip(call.layer.inputs, given, strict=True)):
             if group and (via := group.dequantizers[slot]):
                 inputs.append(self._member(via, stored, call).value)
             elif (
@@ -83,6 +84,17 @@ class _OnnxTable(Table):
         return results
 
 
+def _only_gathered_rows(call: Call) -> Sequence[Array | None]:
+    """A quantized table of one scale, cut to the rows that are read, so that only those are dequantized."""
+    group = group_of(call.layer)
+    via = group.dequantizers[0] if group else None
+    if via is None or np.size(np.asarray(via.operands[1].data)) != 1:
+        return call.stored
+    rows, indices = np.unique(np.asarray(call.stored[1]), return_inverse=True)
+    picked = np.take(np.asarray(call.stored[0]), rows, call.layer.options.get("axis", 0))
+    return [picked, indices.reshape(np.shape(np.asarray(call.stored[1])))]
+
+
 def filled(given: Sequence[Any], count: int) -> list[Any]:
     """`count` inputs, with None for the optional ones that are left out."""
     return [*given, *[None] * count][:count]
@@ -94,3 +106,15 @@ def opt(values: Array | None, default: Any) -> Any:
 
 
 table = _OnnxTable()
+
+
+def microsoft(*names: str, **settings: Any) -> Any:
+    """`table.kernel`, for ONNX Runtime's own domain."""
+    return table.kernel(*(f"com.microsoft.{name}" for name in names), **settings)
+
+
+def refuse(call: Call, **options: Any) -> None:
+    """Give up on a layer that uses any of these attributes or inputs, each None or 0 where it is unused."""
+    for name, value in options.items():
+        if isinstance(value, np.ndarray) or value:
+            raise Unknown(f"the reference has no {call.layer.operator} with {name}")

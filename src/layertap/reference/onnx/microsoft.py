@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from layertap.graph import Array
-from layertap.reference.allowance import DYNAMIC_RANGE, for_function, for_sum
+from layertap.reference.allowance import for_sum
 from layertap.reference.kernel import Call, Exact, Unknown
 from layertap.reference.maths import functions
-from layertap.reference.maths.functions import function, linear, normalize, sigmoid, total
-from layertap.reference.onnx.conventions import filled, table
+from layertap.reference.maths.chained import through
+from layertap.reference.maths.functions import function, linear, sigmoid, total
+from layertap.reference.onnx.conventions import filled, microsoft
 from layertap.reference.onnx.convolution import WINDOW, average_pool, conv, gemm, global_average_pool
 from layertap.reference.onnx.quantized import real, real_product, requantized
 from layertap.reference.onnx.reductions import softmax_axes
@@ -23,14 +24,18 @@ _ACTIVATIONS: dict[str, Callable[..., Array]] = {
     "LeakyRelu": lambda x, alpha, *_: np.where(x >= 0, x, alpha * x),
     "Clip": lambda x, low, high, *_: np.clip(x, low, high),
     "HardSigmoid": lambda x, alpha, beta, *_: np.clip(alpha * x + beta, 0, 1),
+    "HardSwish": lambda x, *_: x * np.clip(x / 6 + 0.5, 0, 1),
+    "Elu": lambda x, alpha, *_: np.where(x > 0, x, alpha * np.expm1(x)),
+    "Selu": lambda x, alpha, beta, gamma, *_: gamma * np.where(x > 0, x, alpha * np.expm1(x)),
+    "Softplus": lambda x, *_: np.logaddexp(0, x),
+    "Softsign": lambda x, *_: x / (1 + np.abs(x)),
+    "ScaledTanh": lambda x, alpha, beta, *_: alpha * np.tanh(beta * x),
+    "ParametricSoftplus": lambda x, alpha, beta, *_: alpha * np.logaddexp(0, beta * x),
 }
+_PIECEWISE_LINEAR = ("", "Relu", "LeakyRelu", "Clip")
 
 
-def _kernel(*names: str, **settings: Any) -> Any:
-    return table.kernel(*(f"com.microsoft.{name}" for name in names), **settings)
-
-
-@_kernel("QLinearAdd", "QLinearMul")
+@microsoft("QLinearAdd", "QLinearMul")
 def qlinear_binary(*operands: Any, call: Call) -> Exact:
     a, b, (scale, zero) = real(*operands[:3]), real(*operands[3:6]), filled(operands[6:], 2)
     return requantized(a + b if call.layer.operator.endswith("Add") else a * b, scale, zero, call)
@@ -42,29 +47,29 @@ def _around(compute: Callable[[Array], Array], operands: tuple[Any, ...], call: 
     return requantized(y, scale, zero, call)
 
 
-@_kernel("QLinearSigmoid")
+@microsoft("QLinearSigmoid")
 def qlinear_sigmoid(*operands: Any, call: Call) -> Exact:
     return _around(sigmoid, operands, call)
 
 
-@_kernel("QLinearLeakyRelu")
+@microsoft("QLinearLeakyRelu")
 def qlinear_leaky_relu(*operands: Any, alpha: float = 0.01, call: Call) -> Exact:
     return _around(lambda x: _ACTIVATIONS["LeakyRelu"](x, alpha), operands, call)
 
 
-@_kernel("QLinearSoftmax", reads=("opset",))
+@microsoft("QLinearSoftmax", reads=("opset",))
 def qlinear_softmax(*operands: Any, axis: int = -1, call: Call) -> Exact:
     return _around(
         lambda x: functions.softmax(x, softmax_axes(x, axis, call.layer.options["opset"])).value, operands, call
     )
 
 
-@_kernel("QLinearGlobalAveragePool")
+@microsoft("QLinearGlobalAveragePool")
 def qlinear_global_average_pool(*operands: Any, channels_last: int = 0, call: Call) -> Exact:
     return _around(lambda x: global_average_pool(x).value, operands, call, channels_last)
 
 
-@_kernel("QLinearAveragePool", reads=WINDOW)
+@microsoft("QLinearAveragePool", reads=WINDOW)
 def qlinear_average_pool(
     *operands: Any, kernel_shape: tuple[int, ...], count_include_pad: int = 0, channels_last: int = 0, call: Call
 ) -> Exact:
@@ -74,14 +79,14 @@ def qlinear_average_pool(
     return _around(average, operands, call, channels_last)
 
 
-@_kernel("QLinearConcat")
+@microsoft("QLinearConcat")
 def qlinear_concat(scale: Array, zero: Array, *parts: Any, axis: int, call: Call) -> Exact:
     return requantized(
         np.concatenate([real(*parts[i : i + 3]) for i in range(0, len(parts), 3)], axis), scale, zero, call
     )
 
 
-@_kernel("QGemm")
+@microsoft("QGemm")
 def qgemm(*operands: Any, alpha: float = 1.0, transA: int = 0, transB: int = 0, call: Call) -> Exact:
     a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = filled(operands, 9)
     left, right = real(a.T if transA else a, a_scale, a_zero), real(b.T if transB else b, b_scale, b_zero)
@@ -89,62 +94,22 @@ def qgemm(*operands: Any, alpha: float = 1.0, transA: int = 0, transB: int = 0, 
     return y if scale is None else requantized(y.value, scale, zero, call)
 
 
-@_kernel("MatMulIntegerToFloat")
+@microsoft("MatMulIntegerToFloat")
 def matmul_integer_to_float(*operands: Any) -> Exact:
     a, b, a_scale, b_scale, a_zero, b_zero, bias = filled(operands, 7)
     y, added = real_product(a, a_scale, a_zero, b, b_scale, b_zero), np.zeros(()) if bias is None else bias
     return total(y + added, y, y, added)
 
 
-def _dynamic_range(x: Array, weights: Array, bias: Array | None, rounds_input: bool) -> Exact:
-    result = linear(lambda x, w, b: x @ w + b, x.shape[-1], x, weights, np.zeros(()) if bias is None else bias)
-    if rounds_input:
-        result.extra = DYNAMIC_RANGE * np.abs(x).max(initial=0) * (np.ones_like(x) @ np.abs(weights))
-    return result
-
-
-@_kernel("DynamicQuantizeMatMul")
-def dynamic_quantize_matmul(
-    x: Array, b: Array, scale: Array, zero: Array | None = None, bias: Array | None = None
-) -> Exact:
-    return _dynamic_range(x, real(b, scale, zero), bias, True)
-
-
-@_kernel("MatMulNBits")
-def matmul_n_bits(
-    x: Array,
-    packed: Array,
-    scales: Array,
-    *optional: Any,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-) -> Exact:
-    zeros, groups, bias = filled(optional, 3)
-    if groups is not None or 8 % bits or accuracy_level in (2, 3):
-        raise Unknown("the reference has no MatMulNBits with group indices, odd widths or 16-bit arithmetic")
-
-    def unpack(values: Array) -> Array:
-        return ((values.reshape(N, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)).reshape(N, -1)
-
-    if zeros is None:
-        zeros = np.array(2 ** (bits - 1))
-    else:
-        zeros = unpack(zeros) if zeros.dtype == np.uint8 else zeros.reshape(N, -1)
-    weights = real(unpack(packed)[:, :K], scales.reshape(N, -1), zeros, 1, block_size)
-    return _dynamic_range(x, weights.T, bias, accuracy_level == 4)
-
-
 def _activated(result: Exact, name: str, parameters: Any) -> Exact:
     if name not in _ACTIVATIONS:
         raise Unknown(f"the reference has no fused activation {name}")
-    y, inner = _ACTIVATIONS[name](result.value, *parameters), result.roundoff
-    return Exact(y, lambda: (inner() if inner else 0) + for_function(y) * (name in ("Tanh", "Sigmoid", "HardSigmoid")))
+    if name in _PIECEWISE_LINEAR:
+        return Exact(_ACTIVATIONS[name](result.value, *parameters), result.roundoff)
+    return through(result, lambda x: _ACTIVATIONS[name](x, *parameters))
 
 
-@_kernel("FusedConv", reads=WINDOW)
+@microsoft("FusedConv", reads=WINDOW)
 def fused_conv(
     x: Array,
     w: Array,
@@ -162,15 +127,20 @@ def fused_conv(
     return _activated(summed, activation, activation_params)
 
 
-@_kernel("FusedGemm", reads=("alpha", "beta", "transA", "transB"))
+@microsoft("FusedGemm", reads=("alpha", "beta", "transA", "transB"))
 def fused_gemm(
-    *operands: Array, activation: str = "", activation_alpha: float = 0.0, activation_beta: float = 0.0, call: Call
+    *operands: Array,
+    activation: str = "",
+    activation_alpha: float = 0.0,
+    activation_beta: float = 0.0,
+    activation_gamma: float = 0.0,
+    call: Call,
 ) -> Exact:
     options = {name: value for name, value in call.layer.options.items() if not name.startswith("activation")}
-    return _activated(gemm(*operands, **options), activation, (activation_alpha, activation_beta))
+    return _activated(gemm(*operands, **options), activation, (activation_alpha, activation_beta, activation_gamma))
 
 
-@_kernel("FusedMatMul")
+@microsoft("FusedMatMul", "TransposeMatMul")
 def fused_matmul(
     a: Array,
     b: Array,
@@ -189,28 +159,11 @@ def fused_matmul(
     return linear(np.matmul, a.shape[-1] + 1, a * alpha, b)
 
 
-@_kernel("BiasGelu", "FastGelu")
+@microsoft("BiasGelu", "FastGelu")
 def bias_gelu(x: Array, bias: Any = 0.0, *, call: Call) -> Exact:
     return function(functions.gelu(x + bias, call.layer.operator.endswith("FastGelu")), 2 * (np.abs(x) + np.abs(bias)))
 
 
-@_kernel("QuickGelu")
+@microsoft("QuickGelu")
 def quick_gelu(x: Array, *, alpha: float = 1.702) -> Exact:
     return function(x * sigmoid(alpha * x), 2 * x)
-
-
-@_kernel("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
-def skip_layer_normalization(
-    x: Array, skip: Array, scale: Array, *optional: Any, epsilon: float = 1e-12, call: Call
-) -> list[Exact]:
-    centre = "Simplified" not in call.layer.operator
-    shift, bias = (0.0 if each is None else each for each in (*([] if centre else [None]), *optional, None, None)[:2])
-    summed = x + skip + bias
-    # The mean and the inverse deviation exist for training, and inference kernels leave them unwritten.
-    unwritten = Exact(np.zeros((*x.shape[:-1], 1)), extra=np.inf)
-    return [
-        normalize(summed, (-1,), epsilon, scale, shift, centre),
-        unwritten,
-        unwritten,
-        total(summed, x, skip, np.asarray(bias)),
-    ]

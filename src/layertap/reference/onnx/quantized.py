@@ -6,8 +6,9 @@ import numpy as np
 
 from layertap.dialects.onnx_qdq import DEQUANTIZE, QUANTIZE
 from layertap.graph import Array, limits
-from layertap.reference.allowance import FLOAT32, for_product
+from layertap.reference.allowance import FLOAT32
 from layertap.reference.kernel import Call, Exact
+from layertap.reference.maths.dynamic import TIE
 from layertap.reference.maths.functions import product, total
 from layertap.reference.onnx.conventions import table
 from layertap.reference.onnx.convolution import WINDOW, conv
@@ -71,10 +72,9 @@ def dynamic_quantize(x: Array, *, call: Call) -> list[Exact]:
     low, high = min(0.0, x.min(initial=0)), max(0.0, x.max(initial=0))
     scale = np.array((high - low) / 255 or 1.0)
     ideal, hint = -low / scale, call.hint(2, ())
-    tie = 255 * FLOAT32.unit * for_product(np.ones(()))
-    zero = hint if hint is not None and abs(hint - ideal) <= 0.5 + tie else np.rint(ideal)
+    zero = hint if hint is not None and abs(hint - ideal) <= 0.5 + TIE else np.rint(ideal)
     steps = _quotient(x, scale)
-    y = Exact(np.clip(np.rint(steps) + zero, 0, 255), extra=1.0 * (np.abs(steps % 1 - 0.5) <= tie))
+    y = Exact(np.clip(np.rint(steps) + zero, 0, 255), extra=1.0 * (np.abs(steps % 1 - 0.5) <= TIE))
     # For an input of zeros the standard's scale is 0 / 255, which no runtime can use.
     return [y, product(scale) if high > low else Exact(scale, extra=np.inf), Exact(np.asarray(zero))]
 

@@ -184,8 +184,11 @@ def layer_normalization(
 
 
 @table.kernel("RMSNormalization", "SimplifiedLayerNormalization")
-def rms_normalization(x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5) -> Exact:
-    return normalize(x, tuple(range(x.ndim)[axis:]), epsilon, scale, centre=False)
+def rms_normalization(x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5) -> list[Exact]:
+    axes = tuple(range(x.ndim)[axis:])
+    # The inverse deviation exists for training.
+    unwritten = Exact((np.mean(x * x, axes, keepdims=True) + epsilon) ** -0.5, extra=np.inf)
+    return [normalize(x, axes, epsilon, scale, centre=False), unwritten]
 
 
 @table.kernel("MeanVarianceNormalization")

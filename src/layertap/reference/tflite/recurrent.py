@@ -105,7 +105,7 @@ class _Lstm:
         else:
             admit = maths.activate(self._gate(0, x, previous, aux), sigmoid)
         news = maths.activate(self._gate(2, x, previous, aux), self.curve)
-        cell = maths.add(maths.multiply(forget, self.cell), maths.multiply(admit, news))
+        cell = maths.accumulate(maths.multiply(forget, self.cell), maths.multiply(admit, news))
         self.cell = _held(cell, cell_tensor).clip(options["cell_clip"])
         show = maths.activate(self._gate(3, x, previous, aux), sigmoid)
         y = maths.multiply(show, maths.activate(self.cell, self.curve))
