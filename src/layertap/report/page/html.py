@@ -1,19 +1,19 @@
 """A result as one page that works offline."""
 
 import base64
-import html
+import functools
 import json
-import string
 import zlib
 from importlib import resources
 from typing import Any
 
+import jinja2
 import numpy as np
 
 from layertap import __version__
 from layertap.judging.maps import View
 from layertap.report.exports.json import strict
-from layertap.report.sheet import Node, Note, Sheet
+from layertap.report.sheet import Node, Sheet
 from layertap.report.sheets import sheet
 from layertap.report.text import plain, short
 
@@ -25,28 +25,32 @@ def _asset(name: str) -> str:
     return (resources.files(__package__) / "assets" / name).read_text("utf-8")
 
 
-def _text(text: str) -> str:
-    return html.escape(plain(text))
+@functools.cache
+def _templates() -> jinja2.Environment:
+    """Every value is escaped, unless a template marks it as safe."""
+    templates = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["plain"] = plain
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    return templates
 
 
 def page(result: Any) -> str:
     drawn = sheet(result)
-    cards = [*map(_card, drawn.findings)]
-    findings = "".join(cards[:_OPEN_FINDINGS])
-    if rest := cards[_OPEN_FINDINGS:]:
-        findings += f"<details><summary>{len(rest)} more</summary><div class=findings>{''.join(rest)}</div></details>"
     library = _asset("dagre.min.js").partition("//# sourceMappingURL")[0]
-    return string.Template(_asset("page.html")).substitute(
-        command=drawn.command,
+    template = _templates().get_template("page.html")
+    return template.render(
+        sheet=drawn,
         version=__version__,
-        verdict=drawn.verdict,
-        headline=_text(drawn.headline),
-        heading="".join(f"<p>{_text(line.strip().replace(' <- ', ': '))}</p>" for line in drawn.heading),
-        findings=findings,
-        remarks="".join(f"<li>{_text(line)}</li>" for line in drawn.remarks),
+        open_findings=_OPEN_FINDINGS,
+        data=strict(_data(drawn)),
         style=_asset("page.css"),
-        # No name can end the script, or open a comment in it.
-        data=json.dumps(strict(_data(drawn)), separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
         library=f"/* dagre\n{_asset('dagre.LICENSE')}*/\n{library}",
         script="\n".join(map(_asset, _SCRIPTS)),
     )
@@ -54,17 +58,7 @@ def page(result: Any) -> str:
 
 def framed(result: Any) -> str:
     """The page inside a notebook, where it can touch nothing around it."""
-    settings = 'title="layertap" sandbox="allow-scripts" style="width:100%;height:900px;border:0"'
-    return f'<iframe {settings} srcdoc="{html.escape(page(result))}"></iframe>'
-
-
-def _card(note: Note) -> str:
-    rows = "".join(
-        f"<dt>{label[0].upper()}{label[1:]}</dt><dd class='{label}'>{_text(text)}</dd>"
-        for label, text in note.rows.items()
-        if text
-    )
-    return f'<article><h2><a href="#{note.key}">{_text(note.title)}</a></h2><dl>{rows}</dl></article>'
+    return _templates().get_template("frame.html").render(page=page(result))
 
 
 def _data(drawn: Sheet) -> dict[str, Any]:
@@ -79,18 +73,19 @@ def _node(node: Node) -> dict[str, Any]:
     data: dict[str, Any] = {"key": node.key, "tensor": plain(node.tensor), "status": entry.status, "after": node.after}
     if block:
         options = ", ".join(f"{name}={value}" for name, value in block.options.items())
-        facts += [("Options", short(options, 400))] * bool(options)
+        if options:
+            facts.append(("Options", short(options, 400)))
         tensors = [
             (side, plain(name), text)
-            for side, each in (("In", block.inputs), ("Out", block.outputs))
-            for name, text in each.items()
+            for side, described in (("In", block.inputs), ("Out", block.outputs))
+            for name, text in described.items()
         ]
         data |= {"operator": plain(block.operator), "name": plain(block.name), "tensors": tensors}
         data |= {"index": block.index, "subgraph": block.subgraph}
     values = [*map(_number, entry.values)]
     return data | {
         "values": values,
-        "shades": [each and round(each, 3) for each in entry.shades],
+        "shades": [shade and round(shade, 3) for shade in entry.shades],
         "facts": facts,
         "view": entry.view and _view(entry.view),
     }
@@ -108,7 +103,7 @@ def _view(view: View) -> dict[str, Any]:
     with np.errstate(over="ignore"):
         values = np.concatenate([view.maps.ravel(), view.peaks]) * np.float32(1 + 2**-9)
     packed = np.where(np.isnan(values), np.float32("nan"), values).astype("<f4").view(np.uint8).reshape(-1, 4)[:, :1:-1]
-    fields = {key: each for key, each in vars(view).items() if key not in ("maps", "peaks")}
+    fields = {key: value for key, value in vars(view).items() if key not in ("maps", "peaks")}
     return fields | {
         "tensor": plain(view.tensor),
         "shape": view.maps.shape[1:],
