@@ -137,10 +137,12 @@ def onnx_cases(folder):
     function = '<domain: "local", opset_import: ["": 17]> twice (a) => (b) { b = Add(a, a) }'
     for number, body in enumerate(bodies):
         used = {
-            name: each for name, each in (constants | {"count": np.int64(3)}).items() if re.search(rf"\b{name}\b", body)
+            name: value
+            for name, value in (constants | {"count": np.int64(3)}).items()
+            if re.search(rf"\b{name}\b", body)
         }
         text = f"(float[1,2,6,6] x) => (float[?,?,?,?] y) {{ {body} }}"
-        path = save(folder / f"{number}.onnx", text, functions=function * ("local" in body), **used)
+        path = save(folder / f"{number}.onnx", text, functions=function if "local" in body else "", **used)
         yield _model_case(path, {"x": floats(1, 2, 6, 6)}, folder)
 
 
@@ -166,8 +168,8 @@ def package_cases(folder):
     with zipfile.ZipFile(package := folder / "package.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("metadata/MANIFEST", json.dumps(manifest | {"configs": ["a.cfg"]}))
         archive.writestr("metadata/a.cfg", "BACKENDS=cpu\n")
-        for each in (model, circle):
-            archive.write(each, each.name)
+        for path in (model, circle):
+            archive.write(path, path.name)
     yield package, lt.load
 
 
@@ -214,7 +216,7 @@ def dump_cases(folder):
             compare(path, path)
 
     yield from (
-        (each, use) for each in [*dumps, *(folder / name for name in (*logs, "hex.txt", "micro.dat", "Results"))]
+        (dump, use) for dump in [*dumps, *(folder / name for name in (*logs, "hex.txt", "micro.dat", "Results"))]
     )
     (folder / "names.txt").write_text("minus = minus\ny = y\n")
     yield folder / "names.txt", lambda path: lt.check(graph, observed=dumps[0], map=path)
@@ -232,7 +234,7 @@ def _micro_container(values):
         builder.StartObject(5)
         for slot, offset in fields.items():
             builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
-        builder.PrependUint32Slot(1, 2 * (outer == 0), 0)
+        builder.PrependUint32Slot(1, 2 if outer == 0 else 0, 0)
         table = builder.EndObject()
         builder.StartVector(4, 1, 4)
         builder.PrependUOffsetTRelative(table)
@@ -260,7 +262,7 @@ def input_cases(folder):
         file["x"] = values
     for ending in ("png", "jpg", "bmp", "gif", "tif", "webp"):
         Image.fromarray(np.uint8(values[0] * 255)).save(inputs / f"x.{ending}")
-    yield from ((each, lambda path: [*gather(graph, path, InputOptions())]) for each in sorted(inputs.iterdir()))
+    yield from ((file, lambda path: [*gather(graph, path, InputOptions())]) for file in sorted(inputs.iterdir()))
     with wave.open(str(folder / "x.wav"), "wb") as sound:
         sound.setparams((2, 2, 16000, 0, "NONE", ""))
         sound.writeframes(bytes(range(64)))
@@ -314,8 +316,10 @@ def fuzz(count, first=0):
             except (Exception, TooSlow) as error:
                 clear = isinstance(error, lt.LayertapError) and not _ran_out_of_memory(error)
                 outcomes["clear error" if clear else "failure"] += 1
-                frames = [each for each in traceback.extract_tb(error.__traceback__) if "/layertap/" in each.filename]
-                where = " < ".join(f"{Path(each.filename).name}:{each.lineno}" for each in frames[:-7:-1])
+                frames = [
+                    frame for frame in traceback.extract_tb(error.__traceback__) if "/layertap/" in frame.filename
+                ]
+                where = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames[:-7:-1])
                 if not clear:
                     failures.setdefault(
                         (type(error).__name__, where), f"seed {seed}, {original.name}: {str(error)[:120]}"

@@ -4,6 +4,7 @@ import wave
 
 import numpy as np
 import pytest
+import soundfile
 from PIL import Image
 
 import layertap as lt
@@ -227,3 +228,33 @@ def test_a_large_npz_streams_the_same_values(tmp_path):
     values = np.arange(5 << 20, dtype=np.float32).reshape(5, -1)
     np.savez(tmp_path / "x.npz", x=values)
     np.testing.assert_array_equal(np.concatenate(fed("x.npz", ("x", (1, 1 << 20)))), values)
+
+
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_24", "PCM_32", "FLOAT", "DOUBLE"])
+def test_wav_of_any_sample_type_gives_the_same_values(subtype):
+    soundfile.write("x.wav", [0.5, -0.25, -1], 8000, subtype, format="WAVEX")
+    assert fed("x.wav", ("x", (1, 3)))[0].tolist() == [[0.5, -0.25, -1]]
+
+
+def test_a_wav_without_samples_names_the_cause(tmp_path):
+    (tmp_path / "x.wav").write_bytes(b"RIFF\4\0\0\0WAVE")
+    with pytest.raises(lt.InputError, match="not a WAV file that can be read"):
+        fed("x.wav", ("x", (1, 3)))
+
+
+@pytest.mark.parametrize("content", ['"0,5","-1,25",3\n', '"[0.5, -1.25, 3]"\n', '"A 5 inch screen\n0.5,-1.25,3\n'])
+def test_quotes_in_csv(tmp_path, content):
+    (tmp_path / "x.csv").write_text(content)
+    assert fed("x.csv", ("x", (1, 3)))[0].tolist() == [TABLE[0]]
+
+
+def test_a_long_line_with_only_spaces_is_read(tmp_path):
+    (tmp_path / "x.txt").write_text("0.25 " * 50_000)
+    assert fed("x.txt", ("x", (50_000,)))[0].sum() == 12_500
+
+
+def test_our_own_bug_is_not_taken_for_a_bad_file(tmp_path, monkeypatch):
+    (tmp_path / "x.csv").write_text("1,2,3")
+    monkeypatch.setattr("layertap.inputs.text._cells", lambda line, separator: int("bug"))
+    with pytest.raises(ValueError, match="bug"):
+        fed("x.csv", ("x", (1, 3)))

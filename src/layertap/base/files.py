@@ -27,11 +27,13 @@ def safe_name(name: str) -> str:
 def check_replaceable(path: PathLike, keep: Iterable[PathLike]) -> None:
     """Refuse a target that is, holds or lies in one of the files and folders to `keep`."""
     target = Path(os.path.realpath(path))
-    for source in keep:
-        with contextlib.suppress(OSError, ValueError):
-            inside = os.path.isdir(source) and target.is_file() and target.is_relative_to(os.path.realpath(source))
-            if target.samefile(source) or inside or Path(os.path.realpath(source)).is_relative_to(target):
-                raise InputError(f"{path} holds an input of this command and won't be replaced. Choose another path.")
+    if not os.path.exists(target):
+        return
+    for source in filter(os.path.exists, keep):
+        kept = Path(os.path.realpath(source))
+        inside = kept.is_dir() and target.is_file() and target.is_relative_to(kept)
+        if target.samefile(source) or inside or kept.is_relative_to(target):
+            raise InputError(f"{path} holds an input of this command and won't be replaced. Choose another path.")
 
 
 def check_writable(path: PathLike, keep: Iterable[PathLike] = (), folder: bool = False) -> None:
@@ -111,7 +113,7 @@ def write_new(folder: Path, names: Iterable[str], write: Callable[[BinaryIO], ob
         return next(folder / name for name in names if move_if_free(partial, folder / name))
 
 
-def natural_order(path: Path) -> list[int | str]:
+def natural_order(path: PathLike) -> list[int | str]:
     """A sort key under which s2 comes before s10."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]{1,18})", str(path)))]
 

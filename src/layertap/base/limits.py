@@ -2,7 +2,7 @@
 
 import math
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from layertap.base.errors import InputError
 
@@ -31,8 +31,9 @@ def too_large(shape: Iterable[int], most: int = ELEMENTS) -> str | None:
     return None
 
 
-def check_expansion(members: Iterable[zipfile.ZipInfo], path: object, way_out: str) -> None:
-    packed, size = map(sum, zip((0, 0), *((each.compress_size, each.file_size) for each in members), strict=True))
+def check_expansion(members: Collection[zipfile.ZipInfo], path: object, way_out: str) -> None:
+    packed = sum(member.compress_size for member in members)
+    size = sum(member.file_size for member in members)
     if size > max(ZIP_BYTES, ZIP_RATIO * packed):
         raise InputError(
             f"{path} is too large: it expands from {packed:,} to {size:,} bytes. If you trust it, {way_out}."

@@ -11,11 +11,8 @@ def format_of_content(head: bytes, path: PathLike) -> str | None:
     if head[4:8] in (b"TFL3", b"CIR0"):
         return "tflite"
     # An ONNX file has no magic number, but starts with its first field, the IR version.
-    return (
-        "onnx"
-        if (head[:1] == b"\x08" and 0 < head[1:2].ljust(1)[0] < 32) or os.fspath(path).lower().endswith(".onnx")
-        else None
-    )
+    starts_as_onnx = len(head) > 1 and head[0] == 0x08 and 0 < head[1] < 32
+    return "onnx" if starts_as_onnx or os.fspath(path).lower().endswith(".onnx") else None
 
 
 def default_backend(path: PathLike) -> str:

@@ -1,19 +1,22 @@
 """Text as people save it: any common encoding and line ending, with colour codes and log prefixes."""
 
-import codecs
+import functools
+import json
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from layertap.base import limits
 from layertap.base.errors import InputError
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# Numbers and names are ASCII in every code page, so one stands for all. Given a choice of all, or of UTF-16 without its
+# mark, the library takes some tables of numbers for Chinese.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_PLAIN = bytes(range(0x20, 0x7F)) + b"\r\n\t\x1b"
+_PLAIN_LETTERS = frozenset(_PLAIN.decode())
+_HEAD = 4096
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _TIME = r"(?:\d{2,4}[-/]\d\d(?:[-/]\d\d)?[ T])?\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
 _LEVEL = r"(?i:trace|debug|dbg|info|inf|warn|warning|wrn|error|err)"
@@ -25,27 +28,45 @@ _PREFIX = re.compile(
     r"|[VDIWE] \(\d+\) [^:]+:|[VDIWE]/[^:(]+(?:\(\s*\d+\))?:"  # ESP-IDF, and logcat's brief form
     r"))+"
 )
+# Serial lines send NULs, and UTF-16 without its mark has one beside each character.
 _SIGNS = str.maketrans({"\u2212": "-", "\u00a0": " ", "\ufeff": None, "\0": None, "\x1a": None})
 
 
-def encoding_of(head: bytes) -> str | None:
-    """None if these first bytes of a file are not text."""
-    encoding = next((name for mark, name in _MARKS.items() if head.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and len(head) >= 4 and b"\0" in head[:2]:
-        encoding = "utf-16-be" if head[0] == 0 else "utf-16-le"
-    text = head.decode(encoding, "replace")[:-1]
-    odd = sum(not (c.isascii() and c.isprintable()) and c not in "\r\n\t\x1b\ufeff" for c in text)
-    return (
-        encoding
-        if text and odd <= 0.1 * len(text) and any(c.isspace() or c in ",;[" for c in text + " " * (len(head) < 24))
-        else None
-    )
+@functools.lru_cache(maxsize=8)
+def _encoding(head: bytes) -> str:
+    """That of a file with these first bytes. Where a serial line's noise fits none, it is UTF-8."""
+    from charset_normalizer import from_bytes
+
+    # The last character may be cut. Four bytes at a time keep those of UTF-16 and UTF-32 whole.
+    while len(head) > _HEAD // 2 and head[-1] > 0x7F:
+        head = head[:-4]
+    # The library rates prose, which numbers are not: it would drop UTF-8 for a minus sign, or rank it below cp1252.
+    fitting = from_bytes(head, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    return min((match.encoding for match in fitting), key=_ENCODINGS.index, default="utf_8")
 
 
-def first_bytes(path: Path, count: int = 4096) -> bytes:
+def opening(head: bytes) -> str:
+    """The first bytes of a text file as text, without blank space before it."""
+    return head.decode(_encoding(head), "replace").translate(_SIGNS).lstrip()
+
+
+def is_text(head: bytes) -> bool:
+    """Whether these first bytes are numbers and names, and not a tensor's own bytes, which would decode as well."""
+    # In any encoding, three quarters of such a text's bytes are ASCII or 0, besides its mark. So few tensors get as far
+    # as being decoded.
+    filled = head.replace(b"\0", b"")
+    if len(filled.translate(None, _PLAIN)) > len(filled) / 4 + 3:
+        return False
+    text = head.decode(_encoding(head), "replace").lstrip("\ufeff")[:-1]
+    odd = sum(letter not in _PLAIN_LETTERS for letter in text)
+    has_several_words = bool(re.search(r"[\s,;\[]", text))
+    return bool(text) and odd <= 0.1 * len(text) and (has_several_words or len(head) < 24)
+
+
+def first_bytes(path: Path) -> bytes:
     try:
         with open(path, "rb") as stream:
-            head = stream.read(count)
+            head = stream.read(_HEAD)
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror or error}. Check the path.") from None
     if not head:
@@ -55,16 +76,25 @@ def first_bytes(path: Path, count: int = 4096) -> bytes:
 
 def lines(path: Path) -> Iterator[str]:
     """One at a time, without their endings or colour codes."""
-    with open(path, encoding=encoding_of(first_bytes(path)) or "utf-8", errors="replace", newline=None) as stream:
+    with open(path, encoding=_encoding(first_bytes(path)), errors="replace", newline=None) as stream:
         while line := stream.readline(limits.LINE_CHARACTERS):
             if len(line) == limits.LINE_CHARACTERS:
                 raise InputError(
                     f"{path} has a line of over {limits.LINE_CHARACTERS:,} characters. Save it in a binary format."
                 )
-            line = _COLOUR.sub("", line) if "\x1b" in line else line
-            yield (
-                line if line.isascii() and "\0" not in line and "\x1a" not in line else line.translate(_SIGNS)
-            ).rstrip("\n")
+            if "\x1b" in line:
+                line = _COLOUR.sub("", line)
+            if not line.isascii() or "\0" in line or "\x1a" in line:
+                line = line.translate(_SIGNS)
+            yield line.rstrip("\n")
+
+
+def read_json(path: Path) -> Any:
+    text = "\n".join(lines(path))
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}. Mend it, or save it again.") from None
 
 
 def without_prefix(line: str) -> str:

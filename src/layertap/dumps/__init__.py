@@ -1,1 +1,1 @@
-"""Tensors, graphs and timings in the formats that other tools read. One format a file."""
+"""Tensors, graphs and timings in the formats that other tools read. `formats/` has one file for each dump format."""

@@ -25,42 +25,43 @@ def _from_bytes(raw: Array, tensor: Tensor, count: int) -> dict[str, Array]:
     return {PLAIN: raw.view("<f2").astype(own)} if raw.size == 2 * count and tensor.dtype == "float32" else {}
 
 
+def _from_hex(values: Array, tensor: Tensor, count: int) -> dict[str, Array]:
+    """Each value is an element's bits, or else a byte."""
+    own, all_bytes = numpy_type(tensor.dtype), values.max(initial=0) < 256
+    if values.size == count and (own.itemsize == 1 or own.kind != "f" or not all_bytes):
+        # printf widens a negative byte to ffffff80; narrowing undoes that.
+        return _from_bytes(values.astype(f"<u{own.itemsize}").view(np.uint8), tensor, count)
+    return _from_bytes(values.astype(np.uint8), tensor, count) if all_bytes else {}
+
+
+def _as_integers(item: Item, tensor: Tensor) -> dict[str, Array]:
+    """Numbers of another type, for a tensor that holds no floats."""
+    values, own = item.values, numpy_type(tensor.dtype)
+    low, high = (0, 1) if own.kind == "b" else limits(tensor.dtype)
+    whole = values.dtype.kind != "f" or bool((values == np.rint(values)).all())
+    least, most = (values.min(), values.max()) if values.size else (0, 0)
+    readings = {PLAIN: values.astype(own)} if whole and low <= least and most <= high else {}
+    fits_uint8 = whole and least >= 0 and most <= 255
+    if tensor.dtype == "int8" and fits_uint8 and (most > 127 or values.dtype == np.uint8 or item.kind == "numbers"):
+        if values.dtype == np.uint8:
+            readings = {}
+        unsigned = values.astype(np.uint8)
+        readings |= {SAME_BITS: unsigned.view(own), OFFSET: (unsigned ^ 0x80).view(own)}
+    if tensor.quantization and values.dtype.kind == "f" and (not readings or item.kind == "typed"):
+        readings[DEQUANTIZED] = tensor.stored(np.nan_to_num(values.astype(np.float64)))
+    return readings
+
+
 def _by_type(item: Item, tensor: Tensor, count: int) -> dict[str, Array]:
     values, own = item.values, numpy_type(tensor.dtype)
     if item.kind == "bytes":
         return _from_bytes(values, tensor, count)
     if item.kind == "hex":
-        # printf widens a negative byte to ffffff80; narrowing undoes that.
-        whole = values.size == count and (own.itemsize == 1 or values.max(initial=0) > 255 or own.kind != "f")
-        fits = whole or values.max(initial=0) < 256
-        return (
-            _from_bytes(values.astype(f"<u{own.itemsize}" if whole else "u1").view(np.uint8), tensor, count)
-            if fits
-            else {}
-        )
+        return _from_hex(values, tensor, count)
     with np.errstate(all="ignore"):
         if tensor.is_float or values.dtype.newbyteorder("=") == own:
             return {PLAIN: values.astype(own, copy=False)}
-        low, high = (0, 1) if own.kind == "b" else limits(tensor.dtype)
-        whole = values.dtype.kind != "f" or bool((values == np.rint(values)).all())
-        least, most = (values.min(), values.max()) if values.size else (0, 0)
-        readings = {PLAIN: values.astype(own)} if whole and low <= least and most <= high else {}
-        if (
-            tensor.dtype == "int8"
-            and whole
-            and least >= 0
-            and most <= 255
-            and (most > 127 or values.dtype == np.uint8 or item.kind == "numbers")
-        ):
-            unsigned = values.astype(np.uint8)
-            readings = {
-                **({} if values.dtype == np.uint8 else readings),
-                SAME_BITS: unsigned.view(own),
-                OFFSET: (unsigned ^ 0x80).view(own),
-            }
-        if tensor.quantization and values.dtype.kind == "f" and (not readings or item.kind == "typed"):
-            readings[DEQUANTIZED] = tensor.stored(np.nan_to_num(values.astype(np.float64)))
-    return readings
+        return _as_integers(item, tensor)
 
 
 def _by_layout(values: Array, shaped: bool, shape: tuple[int, ...], other: str) -> dict[str, Array]:

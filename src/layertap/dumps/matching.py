@@ -107,19 +107,13 @@ class Matched:
         graph = self.graph
         fed = {tensor: given[name] for name, tensor in graph.named_inputs().items() if name in given}
         options: Readings = {}
-        for tensor in (each for each in graph.inputs if each in found):
-            shape = (
-                found[tensor].values.shape
-                if found[tensor].shaped and tensor.fits(found[tensor].values.shape)
-                else tensor.shape
-            )
-            options |= self._readings(found[tensor], tensor, fed[tensor].shape if tensor in fed else shape, strict=True)
+        for tensor in graph.inputs:
+            if item := found.get(tensor):
+                shape = item.values.shape if item.shaped and tensor.fits(item.values.shape) else tensor.shape
+                options |= self._readings(item, tensor, fed[tensor].shape if tensor in fed else shape, strict=True)
         inner = {tensor: item for tensor, item in found.items() if tensor not in graph.inputs}
-        known = (
-            self._exact(fed | _choose(options, (decoding.PLAIN,) * 2))
-            if any(t.dynamic_axes or not (t.rank_known and t.shape) for t in inner)
-            else {}
-        )
+        needs_shapes = any(tensor.dynamic_axes or not (tensor.rank_known and tensor.shape) for tensor in inner)
+        known = self._exact(fed | _choose(options, (decoding.PLAIN, decoding.PLAIN))) if needs_shapes else {}
         for tensor, item in inner.items():
             options |= self._readings(
                 item, tensor, known[tensor].shape if tensor in known else tensor.shape, strict=False
@@ -142,22 +136,18 @@ class Matched:
         found = decoding.readings(item, tensor, shape, self.graph.format)
         if found and not (strict and next(iter(found.values())).shape != shape):
             return {tensor: found}
-        if item.last and item.values.size < math.prod(shape) * (
-            np.dtype(tensor.dtype).itemsize if item.kind == "hex" else 1
-        ):
+        count = math.prod(shape)
+        most = count * np.dtype(tensor.dtype).itemsize if item.kind == "hex" else count
+        if item.last and item.values.size < most:
             self.recording.was_cut(repr(item.name))
             return {}
-        held = (
-            f"shape {list(item.values.shape)}"
-            if item.shaped
-            else f"{item.values.size:,} {'bytes' if item.kind == 'bytes' else 'values'}"
-        )
-        wrong_type = item.kind != "bytes" and item.values.size == math.prod(shape)
+        unit = "bytes" if item.kind == "bytes" else "values"
+        held = f"shape {list(item.values.shape)}" if item.shaped else f"{item.values.size:,} {unit}"
+        if item.kind != "bytes" and item.values.size == count:
+            held += " with values out of range"
         raise InputError(
-            f"{self.recording.path}: {item.name!r} has {held}{' with values out of range' * wrong_type}, "
-            f"but the model's "
-            f"{tensor.name!r} is {tensor.dtype} {list(shape)}. Check that the dump is whole, and that it "
-            f"is this model's."
+            f"{self.recording.path}: {item.name!r} has {held}, but the model's {tensor.name!r} is {tensor.dtype} "
+            f"{list(shape)}. Check that the dump is whole, and that it is this model's."
         )
 
     def _require_this_model(self, options: Readings, known: Mapping[Tensor, Array]) -> None:
@@ -189,7 +179,7 @@ class Matched:
         for candidate in candidates if keys else ():
             values = _choose(options, (candidate[0], candidate[1]))
             inputs = {**fed, **{tensor: values[tensor] for tensor in self.graph.inputs if tensor in values}}
-            key = b"".join(each.tobytes() for each in inputs.values())
+            key = b"".join(array.tobytes() for array in inputs.values())
             exact = runs[key] = runs[key] if key in runs else self._exact(inputs)
             if (gap := _gap(values, exact, self.graph)) < _CLEARLY_CLOSER * least:
                 best, least = (candidate[0], candidate[1]), gap
@@ -201,12 +191,14 @@ def _gap(values: Mapping[Tensor, Array], exact: Mapping[Tensor, Array], graph: G
     gaps = []
     for tensor in values.keys() & exact.keys() - set(graph.inputs):
         if values[tensor].shape == exact[tensor].shape and values[tensor].size:
-            a, b = (
-                np.nan_to_num(np.real(each[tensor].flat[: 2**16]).astype(float), posinf=0, neginf=0)
-                for each in (values, exact)
-            )
-            gaps.append(min(1.0, float(np.abs(a - b).mean() / (np.abs(b - b.mean()).mean() or 1))))
+            seen, right = _first_values(values[tensor]), _first_values(exact[tensor])
+            spread = np.abs(right - right.mean()).mean() or 1
+            gaps.append(min(1.0, float(np.abs(seen - right).mean() / spread)))
     return float(np.mean(gaps)) if gaps else 1.0
+
+
+def _first_values(values: Array) -> Array:
+    return np.nan_to_num(np.real(values.flat[: 2**16]).astype(float), posinf=0, neginf=0)
 
 
 def _choose(options: Readings, wanted: Assumption, assumed: dict[str, None] | None = None) -> dict[Tensor, Array]:

@@ -1,6 +1,5 @@
 """Which of a model's tensors a dump's item is: by name, by index, or by a runtime's naming rules."""
 
-import json
 import math
 import re
 from collections import Counter
@@ -41,26 +40,20 @@ def inner_tensors(graph: Graph) -> list[Tensor]:
 
 def read_map(path: Path) -> dict[str, str | None]:
     """A JSON object, or lines of a dump's name and a tensor's. `-` or null leaves an item out."""
-    text = [line.strip() for line in textfiles.lines(path)]
-    if "".join(text).startswith("{"):
-        try:
-            pairs = json.loads("\n".join(text)).items()
-        except ValueError as error:
-            raise InputError(f"{path} is not valid JSON: {error}. Mend it.") from None
+    lines = [line.strip() for line in textfiles.lines(path)]
+    if "".join(lines).startswith("{"):
+        pairs = textfiles.read_json(path).items()
     else:
-        rows = [line for line in text if line and line[0] != "#"]
-        split = [
-            next(
-                (parts for sep in (r"\t+", "->", "=", ",", ";", r"\s+") if len(parts := re.split(sep, row)) == 2), None
-            )
-            for row in rows
-        ]
-        if None in split:
-            raise InputError(
-                f"{path}: {rows[split.index(None)]!r} is not a dump's name and a tensor's. Write DUMP_NAME=TENSOR."
-            )
-        pairs = [[part.strip().strip('"') for part in parts or ()] for parts in split]
+        pairs = [_pair(line, path) for line in lines if line and line[0] != "#"]
     return {name: None if target in ("-", None) else str(target) for name, target in pairs}
+
+
+def _pair(line: str, path: Path) -> list[str]:
+    # Names may hold any of these themselves, so the first that gives two parts counts.
+    for separator in (r"\t+", "->", "=", ",", ";", r"\s+"):
+        if len(parts := re.split(separator, line)) == 2:
+            return [part.strip().strip('"') for part in parts]
+    raise InputError(f"{path}: {line!r} is not a dump's name and a tensor's. Write DUMP_NAME=TENSOR.")
 
 
 class Names:
@@ -226,7 +219,7 @@ class Names:
             tensor for index in indices if index in self._by_index for tensor in self._by_index[index].operands[:1]
         ]
         passed = ancestors(
-            starts, self._producers, lambda each: not dialect(self._graph).is_elementwise(self._producers[each])
+            starts, self._producers, lambda tensor: not dialect(self._graph).is_elementwise(self._producers[tensor])
         )
         return [tensor for layer in passed for tensor in layer.outputs]
 

@@ -15,6 +15,8 @@ from layertap.base import limits
 from layertap.base.errors import InputError
 from layertap.graph import Array
 
+NPY_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
+#: The key in a capture that holds no tensor.
 METADATA = "__layertap__"
 
 
@@ -38,7 +40,7 @@ def array_key(name: str) -> str:
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turn NumPy's many ways of failing into a message."""
+    """Turn the many ways in which NumPy and zipfile fail into a message. It goes around their calls alone."""
     try:
         yield
     except OSError as error:
@@ -56,19 +58,48 @@ def reading(path: Path) -> Iterator[None]:
         RuntimeError,
     ) as error:
         cause = "it holds Python objects, which are never unpickled" if "bject" in str(error) else str(error)
-        raise InputError(f"Can't read {path}: {cause}. Save it again, as plain numbers, with numpy.save.") from None
+        raise _unreadable(path, cause) from None
 
 
-def check_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
-    with archive.open(member) as stream:
-        check_header(stream, member.file_size)
+def _unreadable(path: Path, cause: str) -> InputError:
+    return InputError(f"Can't read {path}: {cause}. Save it again, as plain numbers, with numpy.save.")
 
 
-def check_header(stream: IO[bytes], size: int) -> None:
-    """NumPy allocates what a header asks for before it reads. `size` is that of the whole .npy."""
-    first = np.lib.format.read_magic(stream) == (1, 0)
-    shape, _, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(stream)
-    if not dtype.hasobject and math.prod(max(1, each) for each in shape) * dtype.itemsize > (
-        size if all(shape) else limits.ELEMENTS
-    ):
-        raise ValueError(f"an array of shape {list(shape)} is cut short")
+def map_array(path: Path) -> Array:
+    """An .npy file's array, which is read only as it is used."""
+    with reading(path):
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+
+
+def open_zip(source: Path | IO[bytes], path: Path) -> zipfile.ZipFile:
+    """`path` is for messages, here and below."""
+    with reading(path):
+        return zipfile.ZipFile(source)
+
+
+def array_members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    """The arrays of an .npz, by key."""
+    members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    return {member.filename.removesuffix(".npy"): member for member in members}
+
+
+def read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> Array:
+    with reading(path):
+        stream = archive.open(member)
+    with stream:
+        return read_array(stream, member.file_size, path)
+
+
+def read_array(stream: IO[bytes], size: int, path: Path) -> Array:
+    """The .npy of `size` bytes in a stream. NumPy would allocate whatever its header asks for before it reads."""
+    npy = np.lib.format
+    with reading(path):
+        read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read_header(stream)
+    # An empty array has no bytes to bound it, yet its other axes are walked over.
+    most = size if all(shape) else limits.ELEMENTS
+    if not dtype.hasobject and math.prod(max(1, length) for length in shape) * dtype.itemsize > most:
+        raise _unreadable(path, f"an array of shape {list(shape)} is cut short")
+    with reading(path):
+        stream.seek(0)
+        return npy.read_array(stream, allow_pickle=False)

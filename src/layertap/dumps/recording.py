@@ -1,7 +1,7 @@
 """A dump as it was read, before it meets a model."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from layertap.graph import Array
@@ -33,20 +33,27 @@ class Item:
     #: Which network it belongs to, in a driver's dump folder.
     network: int | None = None
 
+    def called(self, name: str) -> "Item":
+        return replace(self, name=name)
+
+    def at(self, side: Literal["input", "output"], position: int) -> "Item":
+        """The same values, known by their position."""
+        return replace(self, name=f"{side} {position}", side=side, position=position)
+
 
 @dataclass
 class Recording:
     path: str
     format: str
-    #: Reads the inferences afresh, one at a time.
-    read: Callable[[], Iterable[list[Item]]]
+    #: Reads the inferences afresh, one at a time, and notes here what it meets.
+    read: Callable[["Recording"], Iterable[list[Item]]]
     notes: dict[str, None] = field(default_factory=dict)
     cut_off: bool = False
     #: What float32 layers were computed in, if the dump shows it.
     precision: str | None = None
 
     def __iter__(self) -> Iterator[list[Item]]:
-        return iter(self.read())
+        return iter(self.read(self))
 
     def was_cut(self, where: str) -> None:
         self.cut_off = True

@@ -1,25 +1,32 @@
 """Writing a dump in any format, whole or not at all."""
 
 import os
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 from layertap.base.errors import InputError
 from layertap.base.files import PathLike, check_replaceable, check_writable, scratch_beside, writing
-from layertap.dumps.formats import FORMATS, android, armnn, capture, format_of, h5, one_v1, polygraphy
+from layertap.dumps.dump_format import Target, Writing
+from layertap.dumps.formats import FORMATS, format_named
 from layertap.dumps.snapshot import Snapshot
 
-_ONE_FILE: dict[str, Callable[[BinaryIO, Snapshot], None]] = {
-    "capture": capture.write,
-    "armnn": armnn.write,
-    "one-v1": one_v1.write,
-    "h5": h5.write,
-}
-# What an earlier dump left in its folder. Only such a folder may be replaced.
-_OURS = re.compile(r"sample_\d+\.\w+|0_\d+\.dump_(In|Out)put\d+\.dump")
+
+def _writing(name: str) -> Writing:
+    found = format_named(name).writing
+    assert found, f"The format {name} can't be written, so its file belongs in read_only/."
+    return found
+
+
+def format_of(path: PathLike) -> str:
+    """The format that a path's ending asks for; a capture if it asks for none."""
+    ending = os.path.splitext(path)[1].lower()
+    return next((name for name in FORMATS if ending in _writing(name).endings), "capture")
+
+
+def _is_earlier_dump(folder: Path) -> bool:
+    patterns = [_writing(name).file_names for name in FORMATS]
+    return all(any(pattern.fullmatch(path.name) for pattern in patterns) for path in folder.iterdir())
 
 
 @dataclass
@@ -32,65 +39,39 @@ class DumpWriter:
     keep: Sequence[PathLike] = ()
 
     def __post_init__(self) -> None:
-        self._format = self.format or format_of(self.path)
-        self._folder = self._format == "android" or (self.samples > 1 and self._format != "polygraphy")
-        check_writable(self.path, self.keep, self._folder)
-        if self._format == "h5":
-            h5.library()
+        self._writing = _writing(self.format or format_of(self.path))
+        when = self._writing.folder
+        self._is_folder = when == "always" or (when == "for several samples" and self.samples > 1)
+        check_writable(self.path, self.keep, self._is_folder)
+        self._writing.require()
         self._target = target = Path(os.path.realpath(self.path))
         if not target.exists():
             return
-        if self._folder and not (target.is_dir() and all(_OURS.fullmatch(each.name) for each in target.iterdir())):
+        if self._is_folder and not (target.is_dir() and _is_earlier_dump(target)):
             raise InputError(
                 f"This dump is a folder, and {self.path} holds something else. Choose a new or empty folder."
             )
-        if not (self._folder or target.is_file()):
+        if not (self._is_folder or target.is_file()):
             raise InputError(f"{self.path} is not a plain file. Choose another path.")
 
     def write(self, snapshots: Iterable[Snapshot]) -> None:
+        with writing(self.path), scratch_beside(self._target) as scratch:
+            staged = scratch / "new" / self._target.name
+            (staged if self._is_folder else staged.parent).mkdir(parents=True)
+            self._writing.write(Target(staged, self._is_folder, self.samples), snapshots)
+            self._move_into_place(list(staged.parent.iterdir()), scratch / "old")
+
+    def _move_into_place(self, written: list[Path], aside: Path) -> None:
+        """Nothing is moved until everything may be. An earlier folder goes `aside`."""
         target = self._target
-        with writing(self.path), scratch_beside(target) as scratch:
-            staged = scratch / "new" / target.name
-            (staged if self._folder else staged.parent).mkdir(parents=True)
-            if self._format == "polygraphy":
-                with open(staged, "wb") as stream:
-                    polygraphy.write(stream, snapshots)
-            else:
-                for number, snapshot in enumerate(snapshots):
-                    self._write_sample(staged, number, snapshot)
-            moves = [(each, target.with_name(each.name)) for each in staged.parent.iterdir()]
-            for _, final in moves:
-                check_writable(final, self.keep, self._folder)
-            stale = self._stale_raw_files(len(moves))
-            if self._folder and target.exists():
-                os.replace(target, scratch / "old")
-            for each, final in moves:
-                os.replace(each, final)
-            for each in stale:
-                each.unlink()
-
-    def _write_sample(self, staged: Path, number: int, snapshot: Snapshot) -> None:
-        if self._format == "android":
-            for name, entry in android.files(snapshot, number + 1):
-                with open(staged / name, "wb") as stream:
-                    android.write_tensor(stream, entry.values)
-            return
-        stem = staged / f"sample_{number:0{len(str(self.samples - 1))}}" if self._folder else staged
-        if self._format == "raw":
-            for position, entry in enumerate(snapshot.results()):
-                Path(f"{stem}.{position}").write_bytes(entry.values.tobytes())
-            return
-        with open(f"{stem}{FORMATS[self._format] * self._folder}", "w+b") as stream:
-            _ONE_FILE[self._format](stream, snapshot)
-
-    def _stale_raw_files(self, count: int) -> list[Path]:
-        """The rest of a longer raw dump under this name, which would read as part of the new one."""
-        stale: list[Path] = []
-        while (
-            self._format == "raw"
-            and not self._folder
-            and (path := Path(f"{self._target}.{count + len(stale)}")).is_file()
-        ):
+        leftovers = [] if self._is_folder else self._writing.leftovers(target, len(written))
+        for path in written:
+            check_writable(target.with_name(path.name), self.keep, self._is_folder)
+        for path in leftovers:
             check_replaceable(path, self.keep)
-            stale.append(path)
-        return stale
+        if self._is_folder and target.exists():
+            os.replace(target, aside)
+        for path in written:
+            os.replace(path, target.with_name(path.name))
+        for path in leftovers:
+            path.unlink()

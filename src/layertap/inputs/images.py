@@ -42,7 +42,8 @@ def image_feed(path: Path, tensor: Tensor, options: InputOptions) -> Feed:
 
     order = "grey" if channels == 1 else "BGR" if options.bgr else "RGB"
     resized = "at its own size" if None in size else f"resized to {size[1]}x{size[0]}"
-    done = f"{order} {resized}{', NCHW' * first}, {_formula(tensor, options)}"
+    layout = ", NCHW" if first else ""
+    done = f"{order} {resized}{layout}, {_formula(tensor, options)}"
     return Feed(1, lambda i: convert(given(i), str(path), tensor), str(path), done, given)
 
 
@@ -89,6 +90,6 @@ def _values(pixels: Array, tensor: Tensor, options: InputOptions) -> Array:
 def _formula(tensor: Tensor, options: InputOptions) -> str:
     if _takes_pixels(tensor, options):
         return "pixel - 128 as int8" if tensor.dtype == "int8" else f"pixels as {tensor.dtype}"
-    mean, std = (",".join(f"{value:g}" for value in each) for each in _normalization(options))
+    mean, std = (",".join(f"{value:g}" for value in values) for values in _normalization(options))
     formula = f"(pixel - {mean}) / {std}" + ("" if options.normalizes else " (see --mean and --std)")
     return f"{formula}, {treatment(np.zeros(0), tensor)}" if tensor.quantization else formula

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from layertap.base.errors import InputError
-from layertap.dumps import numpy_files
+from layertap.dumps.numpy_files import map_array
 from layertap.graph import Array
-from layertap.inputs import files
+from layertap.inputs.archives import arrays_in
+from layertap.inputs.kinds import ARCHIVES, kind_of
 from layertap.inputs.matcher import locate
 from layertap.inputs.samples import Samples
 from layertap.inputs.text import read_table
@@ -17,7 +18,7 @@ from layertap.inputs.text import read_table
 
 def _from_folders(root: Path, samples: Samples) -> Array:
     """A folder named by a number is that class. Other names count in alphabetical order, as in training."""
-    names = sorted(each.name for each in root.iterdir() if each.is_dir() and not each.name.startswith("."))
+    names = sorted(path.name for path in root.iterdir() if path.is_dir() and not path.name.startswith("."))
     numbers = {name: int(name) if all(map(str.isdecimal, names)) else i for i, name in enumerate(names)}
     found = []
     for number in range(samples.available):
@@ -30,14 +31,13 @@ def _from_folders(root: Path, samples: Samples) -> Array:
 
 
 def _from_file(path: Path, key: str | None) -> Array:
-    kind = files.kind(path)
-    if kind in files.ARCHIVES:
-        members = files.archive(path)
+    kind = kind_of(path)
+    if kind in ARCHIVES:
+        members = arrays_in(path)
         if key not in members and (key or len(members) != 1):
             raise InputError(f"{path} has these arrays: {', '.join(members)}. Pick the labels with {path}:KEY.")
         return members[key or next(iter(members))]()
-    with numpy_files.reading(path):
-        return np.load(path, allow_pickle=False) if kind == "npy" else read_table(path)[0]
+    return np.array(map_array(path)) if kind == "npy" else read_table(path)[0]
 
 
 def read_labels(given: Any, samples: Samples, classes: int) -> Array:

@@ -12,10 +12,13 @@ import numpy as np
 
 from layertap.base.errors import InputError
 from layertap.base.files import folder_files, natural_order
+from layertap.dumps.list_files import listed_files
 from layertap.graph import Graph
-from layertap.inputs import files
+from layertap.inputs.archives import arrays_in
 from layertap.inputs.arrays import array_feed
 from layertap.inputs.feed import Feed
+from layertap.inputs.files import archive_feed, file_feed
+from layertap.inputs.kinds import ARCHIVES, kind_of
 from layertap.inputs.options import InputOptions
 
 
@@ -37,28 +40,30 @@ def locate(item: Any) -> tuple[Path, str | None]:
     return (Path(found[1]), found[2]) if found else (Path(text), None)
 
 
+def _matching(pattern: Path) -> list[Path]:
+    return [Path(name) for name in glob.glob(str(pattern), recursive=True)]
+
+
 def _members(path: Path) -> list[Path]:
     """The files that a path stands for: itself, a folder's, or those that a pattern matches."""
     if os.path.isdir(path):
         return folder_files(path, deep=True)
     if os.path.exists(path) or not glob.has_magic(str(path)):
         return [path]
-    if found := sorted(
-        (Path(each) for each in glob.glob(str(path), recursive=True) if os.path.isfile(each)), key=natural_order
-    ):
+    if found := sorted(filter(Path.is_file, _matching(path)), key=natural_order):
         return found
     raise InputError(f"No file matches {path}. Check the pattern.")
 
 
 def source_files(given: Sequence[str]) -> list[Path]:
     """Every path that these command-line inputs may stand for, so that no output replaces one."""
-    spellings = [item[i + 1 :] for item in given for i in range(-1, len(item)) if i < 0 or item[i] == "="]
-    paths = [path for path, _ in map(locate, filter(None, spellings))]
-    return [
-        Path(each)
-        for path in paths
-        for each in ([path] if os.path.exists(path) else glob.glob(str(path), recursive=True))
-    ]
+    found = []
+    for item in given:
+        # Any = may be the one that ends an input's name.
+        spellings = [item, *(item[sign.end() :] for sign in re.finditer("=", item))]
+        for path, _ in map(locate, filter(None, spellings)):
+            found += [path] if os.path.exists(path) else _matching(path)
+    return found
 
 
 def _fail(reason: str, _: int) -> NoReturn:
@@ -111,31 +116,25 @@ class Matcher:
             self._add(input_name(self.graph, name), item[len(name) + 1 :])
             return True
         members = _members(path)
-        kind = files.kind(members[0]) if key is None else None
+        kind = kind_of(members[0]) if key is None else None
         if kind == "list" and len(members) == 1:
             return self._take_list(members[0])
-        if (
-            kind == "pb"
-            and len(self.inputs) > 1
-            and (numbered := [each for each in members if re.fullmatch(r"input_\d+", each.stem)])
-        ):
+        numbered = [member for member in members if re.fullmatch(r"input_\d+", member.stem)]
+        if kind == "pb" and len(self.inputs) > 1 and numbered:
             for member in numbered:
                 self._add(input_name(self.graph, self.names.get(f"value/{member.stem[6:]}", member.stem)), member)
             return True
-        if kind not in files.ARCHIVES or not self.names.keys() & files.archive(members[0]):
+        if kind not in ARCHIVES or not self.names.keys() & arrays_in(members[0]):
             return False
         for member in members:
-            for name in dict.fromkeys(self.names[key] for key in files.archive(member) if key in self.names):
+            for name in dict.fromkeys(self.names[key] for key in arrays_in(member) if key in self.names):
                 self._add(name, member)
         return True
 
     def _take_list(self, listing: Path) -> bool:
-        from layertap.dumps.reader import listed_files
-
         rows = listed_files(listing)
-        if all(name is None for row in rows for name, _ in row) and (
-            len(self.inputs) == 1 or len(rows[0]) != len(self.inputs)
-        ):
+        nameless = all(name is None for row in rows for name, _ in row)
+        if nameless and (len(self.inputs) == 1 or not rows or len(rows[0]) != len(self.inputs)):
             return False
         for row in rows:
             for (name, path), default in zip(row, self.inputs, strict=False):
@@ -153,12 +152,12 @@ class Matcher:
             return
         path, key = locate(item)
         members = _members(path)
-        if len(members) == 1 and key is None and files.kind(members[0]) == "list":
-            from layertap.dumps.reader import listed_files
-
-            members = [each for row in listed_files(members[0]) for _, each in row]
-        # ONNX's test folders keep the expected outputs beside the inputs.
-        for member in (each for each in members if len(members) == 1 or not re.fullmatch(r"output_\d+\.pb", each.name)):
+        if len(members) == 1 and key is None and kind_of(members[0]) == "list":
+            members = [listed for row in listed_files(members[0]) for _, listed in row]
+        for member in members:
+            # ONNX's test folders keep the expected outputs beside the inputs.
+            if len(members) > 1 and re.fullmatch(r"output_\d+\.pb", member.name):
+                continue
             try:
                 self.feeds[name].append(self._feed(member, key, name))
             except InputError as error:
@@ -167,15 +166,15 @@ class Matcher:
                 self.feeds[name].append(Feed(1, functools.partial(_fail, str(error)), str(member), "unreadable"))
 
     def _feed(self, path: Path, key: str | None, name: str) -> Feed:
-        if key is None and files.kind(path) not in files.ARCHIVES:
-            return files.file_feed(path, self.inputs[name], self.options)
+        if key is None and kind_of(path) not in ARCHIVES:
+            return file_feed(path, self.inputs[name], self.options)
         if key is None:
-            keys = list(files.archive(path))
-            named = [each for each in keys if self.names.get(each) == name]
+            keys = list(arrays_in(path))
+            named = [found for found in keys if self.names.get(found) == name]
             if not named and len(keys) != 1:
                 raise InputError(
                     f"{path} has no array named {name!r}; it has: {', '.join(keys) or 'none'}. Pick one "
                     f"with -i {path}:KEY."
                 )
             key = (named or keys)[0]
-        return files.archive_feed(path, key, self.inputs[name], self.options)
+        return archive_feed(path, key, self.inputs[name], self.options)

@@ -46,7 +46,7 @@ class Samples:
         return {name: (feed.given or feed.read)(i) for name, (feed, i) in self._chosen(sample).items()}
 
     def source(self, sample: int) -> str:
-        name = max(self._places, key=lambda each: len(self._places[each]))
+        name = max(self._places, key=lambda name: len(self._places[name]))
         return self._chosen(sample)[name][0].source
 
     def describe(self) -> dict[str, str]:
@@ -73,8 +73,8 @@ def gather(graph: Graph, given: Any, options: InputOptions) -> Samples:
     if isinstance(given, Iterator):
         # A generator can't be read twice, so its samples are kept.
         given = [
-            dict(zip(inputs, each, strict=False)) if isinstance(each, tuple) else each
-            for each in itertools.islice(given, options.samples)
+            dict(zip(inputs, sample, strict=False)) if isinstance(sample, tuple) else sample
+            for sample in itertools.islice(given, options.samples)
         ]
         if not given:
             raise InputError("The loader gave no sample. Have it yield an array, or a dict of arrays by input name.")

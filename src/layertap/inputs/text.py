@@ -1,29 +1,29 @@
 """Numbers in text: CSV and its relatives, and plain lists."""
 
+import csv
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from layertap.base import textfiles
+from layertap.base import limits, textfiles
 from layertap.base.errors import InputError
 from layertap.graph import Array
 
-_BRACKETS = str.maketrans(dict.fromkeys("[]{}()\"'", " "))
+_BRACKETS = str.maketrans(dict.fromkeys("[]{}()\"':", " "))
 # Spreadsheets write a negative number so.
 _ONE_IN_PARENTHESES = re.compile(r"""(?:^|[,;|\t])[ "]*(\(\d*\.?\d+\))(?=[ "]*(?:$|[,;|\t]))""")
 # A spreadsheet's #DIV/0! or #N/A starts no comment.
 _COMMENT = re.compile(r"\s*(?://|#(?![A-Z/0]+[!?]|N/A))")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
 
+_OTHER_SEPARATORS = re.compile(r"[;|\t]")
 
-def _cells(line: str, decimal_comma: bool) -> list[str]:
-    line = re.sub(r'"([-+]?\d+),(\d+(?:[eE][-+]?\d+)?)"', r"\1.\2", line)
-    line = (line.replace(",", ".") if decimal_comma else line).translate(_BRACKETS)
-    cells = [cell.strip() for cell in re.split(r"[,;|\t]", line.strip(" "))]
-    while cells and not cells[-1]:
-        cells.pop()
-    return [word for cell in cells for word in cell.replace(":", " ").split() or [""]]
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
 
 
 def _number(cell: str) -> float | None:
@@ -33,47 +33,91 @@ def _number(cell: str) -> float | None:
         return None
 
 
-def _not_a_number(path: Path, line: int, cell: str) -> InputError:
+def _not_a_number(path: Path, row: _Row) -> InputError:
+    cell = next(cell for cell in row.cells if _number(cell) is None)
     shown = repr(cell) if cell else "an empty cell"
-    return InputError(f"{path}, line {line}: {shown} is not a number. Mend or remove it.")
+    return InputError(f"{path}, line {row.line}: {shown} is not a number. Mend or remove it.")
 
 
 def read_table(path: Path) -> tuple[Array, str]:
     """The numbers, as a table if all rows are equally long, and a word on what was skipped."""
-    numbered = [(n, textfiles.without_prefix(line)) for n, line in enumerate(textfiles.lines(path), 1)]
-    numbered = [(n, line) for n, line in numbered if line.strip(' ,;\t|"[]{}') and not _COMMENT.match(line)]
-    for n, line in numbered:
-        if found := _ONE_IN_PARENTHESES.search(line):
-            raise InputError(f"{path}, line {n}: {found[1]} may or may not be negative. Write it without parentheses.")
-    # With another separator between the cells, a comma inside one is a decimal comma.
-    split = [re.split(r"[;\t|]", line) for _, line in numbered]
-    decimal_comma = any(
-        len(cells) > 1 and any(_DECIMAL_COMMA.fullmatch(cell.strip(' "')) for cell in cells) for cells in split
-    )
-    rows = [(n, _cells(line, decimal_comma)) for n, line in numbered]
-    # Empty columns on the left are a spreadsheet's margin.
-    margin = min((next((i for i, cell in enumerate(cells) if cell), 0) for _, cells in rows), default=0)
-    rows = [(n, cells[margin:]) for n, cells in rows]
-    start = next((i for i, (_, cells) in enumerate(rows) if None not in map(_number, cells)), len(rows))
-    if start == len(rows):
+    rows = _rows(_lines(path))
+    start = next((i for i, row in enumerate(rows) if None not in map(_number, row.cells)), None)
+    if start is None:
         raise InputError(f"{path} has no row of numbers alone. Give numbers separated by commas, semicolons or spaces.")
-    for n, cells in rows[:start]:
-        numbers, width = [value for value in map(_number, cells) if value is not None], len(rows[start][1])
-        like_data = 1 < width <= len(numbers) + 1 and 2 * len(numbers) >= len(cells) >= width
-        column_numbers = not cells[0] and numbers == list(range(len(numbers)))
-        if like_data and not column_numbers:
-            raise _not_a_number(path, n, next(cell for cell in cells if _number(cell) is None))
-    table = []
-    for n, cells in rows[start:]:
-        table.append([_number(cell) for cell in cells])
-        if None in table[-1]:
-            raise _not_a_number(path, n, cells[table[-1].index(None)])
-    if len({len(row) for row in table}) > 1:
-        return np.array([value for row in table for value in row], np.float64), "header skipped" * bool(start)
+    header, body = rows[:start], rows[start:]
+    for row in header:
+        if _is_damaged_data(row.cells, width=len(body[0].cells)):
+            raise _not_a_number(path, row)
+    table = [[_number(cell) for cell in row.cells] for row in body]
+    for row, numbers in zip(body, table, strict=True):
+        if None in numbers:
+            raise _not_a_number(path, row)
+    skipped = "header skipped" if header else ""
+    if len({len(numbers) for numbers in table}) > 1:
+        return np.array([number for numbers in table for number in numbers], np.float64), skipped
     values = np.array(table, np.float64)
+    height, width = values.shape
     # pandas numbers its columns, and with an empty corner its rows too.
-    if start and not rows[start - 1][1][0] and np.array_equal(values[:, 0], np.arange(len(values))):
+    if header and not header[-1].cells[0] and width and np.array_equal(values[:, 0], np.arange(height)):
         return values[:, 1:], "header and index column skipped"
-    if not start and len(values) > 1 and values.shape[1] > 2 and np.array_equal(values[0], np.arange(values.shape[1])):
+    if not header and height > 1 and width > 2 and np.array_equal(values[0], np.arange(width)):
         return values[1:], "row of column numbers skipped"
-    return values, "header skipped" * bool(start)
+    return values, skipped
+
+
+def _lines(path: Path) -> dict[int, str]:
+    """The lines that are neither empty nor comments, by their numbers."""
+    lines = {}
+    for number, line in enumerate(map(textfiles.without_prefix, textfiles.lines(path)), 1):
+        if not line.strip(' ,;\t|"[]{}') or _COMMENT.match(line):
+            continue
+        if found := _ONE_IN_PARENTHESES.search(line):
+            raise InputError(
+                f"{path}, line {number}: {found[1]} may or may not be negative. Write it without parentheses."
+            )
+        lines[number] = line
+    return lines
+
+
+def _rows(lines: dict[int, str]) -> list[_Row]:
+    # With another separator between the cells, a comma inside one is a decimal comma.
+    decimal_commas = any(map(_has_decimal_comma, lines.values()))
+    separator = ";" if decimal_commas else ","
+    # Values with only spaces between them are one field, however many they are.
+    usual_limit = csv.field_size_limit(limits.LINE_CHARACTERS)
+    try:
+        rows = [_Row(number, _cells(line, separator)) for number, line in lines.items()]
+    finally:
+        csv.field_size_limit(usual_limit)
+    # Empty columns on the left are a spreadsheet's margin.
+    margin = min((next((i for i, cell in enumerate(row.cells) if cell), 0) for row in rows), default=0)
+    return [_Row(row.line, row.cells[margin:]) for row in rows if row.cells]
+
+
+def _has_decimal_comma(line: str) -> bool:
+    parts = _OTHER_SEPARATORS.split(line)
+    return len(parts) > 1 and any(_DECIMAL_COMMA.fullmatch(part.strip(' "')) for part in parts)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    """A line is split alone, so that a stray quote in a title can't swallow the rows after it."""
+    (fields,) = csv.reader([_OTHER_SEPARATORS.sub(separator, line)], delimiter=separator, skipinitialspace=True)
+    cells = []
+    for field in fields:
+        if "," in field and (separator != "," or _DECIMAL_COMMA.fullmatch(field)):
+            field = field.replace(",", ".")
+        # A field may hold a whole list: in quotes, in brackets, after a name, or with spaces between its values.
+        for part in field.translate(_BRACKETS).split(separator):
+            cells += part.split() or [""]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _is_damaged_data(cells: list[str], width: int) -> bool:
+    """Whether a row above the first one of numbers alone is too much like it to be a title or a header."""
+    numbers = [number for number in map(_number, cells) if number is not None]
+    like_data = 1 < width <= len(numbers) + 1 and 2 * len(numbers) >= len(cells) >= width
+    column_numbers = not cells[0] and numbers == list(range(len(numbers)))
+    return like_data and not column_numbers

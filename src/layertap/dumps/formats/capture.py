@@ -8,17 +8,21 @@ import numpy as np
 
 from layertap.base import limits
 from layertap.base.errors import InputError
-from layertap.dumps.numpy_files import METADATA, array_key, check_member, reading, write_arrays
-from layertap.dumps.recording import Item
+from layertap.dumps import numpy_files
+from layertap.dumps.dump_file import DumpFile
+from layertap.dumps.dump_format import DumpFormat, file_for_each_sample
+from layertap.dumps.numpy_files import METADATA, array_key, write_arrays
+from layertap.dumps.recording import Item, Recording
 from layertap.dumps.snapshot import Entry, Snapshot
+from layertap.graph import Array
 
-FORMAT = "layertap.capture/1"
+_VERSION = "layertap.capture/1"
 
 
 def write(stream: BinaryIO, snapshot: Snapshot) -> None:
     entries = {array_key(entry.name): entry for entry in snapshot.named()}
     described = {key: _describe(entry) for key, entry in entries.items()}
-    metadata = {"format": FORMAT, "model": snapshot.model, "backend": snapshot.backend, "tensors": described}
+    metadata = {"format": _VERSION, "model": snapshot.model, "backend": snapshot.backend, "tensors": described}
     write_arrays(
         stream, {key: entry.values for key, entry in entries.items()} | {METADATA: np.array(json.dumps(metadata))}
     )
@@ -42,32 +46,45 @@ def _describe(entry: Entry) -> dict[str, Any]:
     return described
 
 
-def _text(stored: Any) -> str:
-    """NumPy makes a string of any code points, valid or not."""
-    values = np.asarray(stored)
-    return values.astype(values.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
-
-
-def read(path: Path) -> list[Item]:
+def read(file: DumpFile, recording: Recording) -> list[list[Item]]:
     """A capture, or any other .npz."""
-    with reading(path), np.load(path, allow_pickle=False) as archive:
-        limits.check_expansion(archive.zip.infolist(), path, "save it without compression")
-        if any(key.endswith(".pkl") for key in archive.files):
+    path = file.path
+    with numpy_files.open_zip(path, path) as archive:
+        limits.check_expansion(archive.infolist(), path, "save it without compression")
+        if any(name.endswith(".pkl") for name in archive.namelist()):
             raise InputError(f"{path} is a PyTorch pickle, which is never loaded. Save NumPy arrays with numpy.savez.")
-        for member in (each for each in archive.zip.infolist() if each.filename.endswith(".npy")):
-            check_member(archive.zip, member)
-        metadata = json.loads(_text(archive[METADATA])) if METADATA in archive.files else {"format": FORMAT}
-        if not isinstance(metadata, dict) or metadata.get("format") != FORMAT:
-            raise InputError(f"{path} is not in the format {FORMAT}, and may be newer. Upgrade layertap.")
-        arrays = {key: archive[key] for key in archive.files if key != METADATA}
+        members = numpy_files.array_members(archive)
+        arrays = {key: numpy_files.read_member(archive, member, path) for key, member in members.items()}
+    described = _described(arrays.pop(METADATA), path) if METADATA in arrays else {}
+    items = []
+    for key, values in arrays.items():
+        if values.dtype.kind in "biufc":
+            description = described.get(key, {})
+            items.append(Item(description.get("name", key), values, side=description.get("role")))
+    return [items]
+
+
+def _described(stored: Array, path: Path) -> dict[str, dict[str, Any]]:
+    """What the metadata says of each array."""
+    # NumPy would make a string of any code points, valid or not.
+    content = stored.astype(stored.dtype.newbyteorder("<")).tobytes()
+    with numpy_files.reading(path):
+        metadata = json.loads(content.decode("utf-32-le"))
+    if not isinstance(metadata, dict) or metadata.get("format") != _VERSION:
+        raise InputError(f"{path} is not in the format {_VERSION}, and may be newer. Upgrade layertap.")
     described = metadata.get("tensors", {})
-    if not (
-        isinstance(described, dict)
-        and all(isinstance(e, dict) and isinstance(e.get("name"), str) for e in described.values())
-    ):
+    if not isinstance(described, dict) or not all(map(_has_a_name, described.values())):
         raise InputError(f"{path} has a damaged list of tensors. Copy it again.")
-    return [
-        Item(described.get(key, {}).get("name", key), values, side=described.get(key, {}).get("role"))
-        for key, values in arrays.items()
-        if isinstance(values, np.ndarray) and values.dtype.kind in "biufc"
-    ]
+    return described
+
+
+def _has_a_name(description: Any) -> bool:
+    return isinstance(description, dict) and isinstance(description.get("name"), str)
+
+
+FORMAT = DumpFormat(
+    "npz",
+    recognises=lambda file: file.head.startswith(numpy_files.ZIP_MAGIC),
+    read=read,
+    writing=file_for_each_sample(write, ".npz"),
+)

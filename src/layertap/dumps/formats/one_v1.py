@@ -1,18 +1,55 @@
-"""The version 1 binary dump of ONE's nnpackage_run, as a 64-bit device writes it."""
+"""The version 1 binary dump of ONE's nnpackage_run. It is written as a 64-bit device writes it."""
 
-import contextlib
 import math
 import struct
 from typing import BinaryIO
 
 import numpy as np
 
+from layertap.base import limits
 from layertap.base.errors import InputError
+from layertap.dumps.dump_file import DumpFile
+from layertap.dumps.dump_format import DumpFormat, Evidence, file_for_each_sample
 from layertap.dumps.recording import Item
 from layertap.dumps.snapshot import Entry, Snapshot
 
 _PLAIN = {"float32": 0, "int32": 1, "bool": 3, "uint8": 4, "int64": 5, "int8": 6, "int16": 7}
 _QUANTIZED_UINT8, _MOST_AXES = 2, 6
+_TYPES = {code: np.dtype(name) for name, code in _PLAIN.items()} | {_QUANTIZED_UINT8: np.dtype("uint8")}
+_VERSION = struct.pack("<i", 1)
+
+
+def _items(file: DumpFile) -> list[Item]:
+    """Empty if the file is no such dump. Nothing says how wide a length is: it is the width that ends the file."""
+    if not file.head.startswith(_VERSION):
+        return []
+    content = file.path.read_bytes()
+    for length_type in "QI":
+        try:
+            if items := _parse(content, length_type):
+                return items
+        except struct.error:
+            # Read with this width, a header lies beyond the end.
+            continue
+    return []
+
+
+def _parse(content: bytes, length_type: str) -> list[Item]:
+    _, count = struct.unpack_from("<2i", content)
+    at, items = 8, []
+    for position in range(count):
+        code, rank = struct.unpack_from("<2i", content, at)
+        if code not in _TYPES or not 0 <= rank <= _MOST_AXES:
+            return []
+        header = struct.Struct(f"<2i{rank}i{length_type}")
+        _, _, *shape, length = header.unpack_from(content, at)
+        at += header.size
+        data, size = content[at : at + length], math.prod(shape)
+        if min(shape, default=0) < 0 or limits.too_large(shape) or size * _TYPES[code].itemsize > len(data):
+            return []
+        items.append(Item("", np.frombuffer(data, _TYPES[code], size).reshape(shape)).at("output", position))
+        at += length
+    return items if at == len(content) else []
 
 
 def _type_code(entry: Entry) -> int:
@@ -35,19 +72,10 @@ def write(stream: BinaryIO, snapshot: Snapshot) -> None:
         stream.write(data)
 
 
-def read(content: bytes) -> list[Item] | None:
-    """None if the bytes are no such dump. Nothing says how wide a length is: it is the width that ends the file."""
-    names = {code: name for name, code in _PLAIN.items()} | {_QUANTIZED_UINT8: "uint8"}
-    for width in "QI":
-        with contextlib.suppress(struct.error, KeyError, ValueError, OverflowError):
-            (version, count), at, items = struct.unpack_from("<2i", content), 8, []
-            for position in range(count if version == 1 else 0):
-                code, rank = struct.unpack_from("<2i", content, at)
-                layout = struct.Struct(f"<2i{rank if 0 <= rank <= _MOST_AXES else 'x'}i{width}")
-                *shape, length = layout.unpack_from(content, at)[2:]
-                data, at = content[at + layout.size : at + layout.size + length], at + layout.size + length
-                values = np.frombuffer(data, names[code], math.prod(shape)).reshape(shape)
-                items.append(Item(f"output {position}", values, side="output", position=position))
-            if items and at == len(content):
-                return items
-    return None
+FORMAT = DumpFormat(
+    "ONE's binary",
+    recognises=lambda file: bool(_items(file)),
+    read=lambda file, recording: [_items(file)],
+    writing=file_for_each_sample(write, ".bin"),
+    evidence=Evidence.LAYOUT,
+)
