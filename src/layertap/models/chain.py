@@ -24,19 +24,17 @@ def chain(graphs: list[Graph], manifest: dict[str, Any], where: Path) -> Graph:
 
     links: dict[Tensor, Tensor] = {}
     after: dict[int, set[int]] = {model: set() for model in range(len(graphs))}
+    for link in _listed({"model-connect": [], **manifest}, "model-connect", where):
+        takers = _listed(link, "to", where)
+        giver, source = end(link.get("from"), "outputs")
+        for triple in takers:
+            taker, target = end(triple, "inputs")
+            links[target] = source
+            after[taker].add(giver)
+    inputs = [end(triple, "inputs")[1] for triple in _listed(manifest, "pkg-inputs", where)]
+    outputs = [end(triple, "outputs")[1] for triple in _listed(manifest, "pkg-outputs", where)]
     try:
-        for link in manifest.get("model-connect", []):
-            giver, source = end(link["from"], "outputs")
-            for taker, target in (end(each, "inputs") for each in link["to"]):
-                links[target] = source
-                after[taker].add(giver)
-        inputs = [end(each, "inputs")[1] for each in manifest["pkg-inputs"]]
-        outputs = [end(each, "outputs")[1] for each in manifest["pkg-outputs"]]
         order = list(graphlib.TopologicalSorter(after).static_order())
-    except (KeyError, TypeError):
-        raise InputError(
-            f'{where} needs the lists "pkg-inputs", "pkg-outputs" and "model-connect" (with "from" and "to").'
-        ) from None
     except graphlib.CycleError:
         raise InputError(f"{where} connects its models in a circle. Mend model-connect.") from None
     whole = Graph([*map(input_layer, dict.fromkeys(inputs))], where.parent.parent.name)
@@ -57,6 +55,14 @@ def chain(graphs: list[Graph], manifest: dict[str, Any], where: Path) -> Graph:
     for index, layer in enumerate(whole.operations):
         layer.index = index
     return whole
+
+
+def _listed(record: Any, key: str, where: Path) -> list[Any]:
+    if not (isinstance(record, dict) and isinstance(record.get(key), list)):
+        raise InputError(
+            f'{where} needs the lists "pkg-inputs", "pkg-outputs" and "model-connect" (with "from" and "to").'
+        )
+    return record[key]
 
 
 def _with_distinct_names(graphs: list[Graph]) -> list[Graph]:

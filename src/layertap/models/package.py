@@ -88,8 +88,9 @@ def _leaves(name: str) -> bool:
 
 def _read(package: _Folder, read_model: Callable[[Path, bytes | None], Graph]) -> Graph:
     where = package.path / _MANIFEST
+    text = package.text(_MANIFEST)
     try:
-        manifest = json.loads(package.text(_MANIFEST))
+        manifest = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{where} is not valid JSON: {error}. Mend it.") from None
     if not isinstance(manifest, dict):

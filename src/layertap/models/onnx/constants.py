@@ -13,8 +13,9 @@ from layertap.base import limits
 from layertap.base.errors import InputError
 from layertap.dialects.onnx import TYPE_CODES, TYPES
 from layertap.graph import Array, Constant, Tensor, numpy_type
+from layertap.models.damage import Damaged
 from layertap.models.onnx.in_place import OWN_FILE, place
-from layertap.models.onnx.library import attribute_value, records, whole
+from layertap.models.onnx.library import records, whole
 
 _PACKED_BITS = {
     "int4": 4,
@@ -29,16 +30,31 @@ _PACKED_BITS = {
 
 _FIELDS = {"float32": "float_data", "float64": "double_data", "int64": "int64_data"}
 _FIELDS |= dict.fromkeys(("int32", "int16", "int8", "uint16", "uint8", "bool"), "int32_data")
+#: For each attribute of a Constant node that holds plain values: their type, and the attribute's field.
+_PLAIN_VALUES = {
+    "value_float": ("float32", "f"),
+    "value_floats": ("float32", "floats"),
+    "value_int": ("int64", "i"),
+    "value_ints": ("int64", "ints"),
+    "value_string": ("string", "s"),
+    "value_strings": ("string", "strings"),
+}
 _ALIGNMENT, _SMALL = 4096, 4096
 _mapped: weakref.WeakValueDictionary[object, mmap.mmap] = weakref.WeakValueDictionary()
+
+
+def type_named(code: int) -> str:
+    if code not in TYPES:
+        raise Damaged(f"a tensor has the unknown type {code}")
+    return TYPES[code]
 
 
 class Stored(Constant):
     """Decoded on first use. External data is a view of its mapped file."""
 
     def __init__(self, proto: Any, path: Path) -> None:
-        if not proto.data_type or min(proto.dims, default=0) < 0:
-            raise ValueError(f"tensor {proto.name!r} has no type, or a negative size")
+        if not proto.data_type or proto.data_type not in TYPES or min(proto.dims, default=0) < 0:
+            raise Damaged(f"tensor {proto.name!r} has no type, or a negative size")
         self.proto, self._path = proto, path
         self._decoded: Array | None = None
         self.external = _external(proto, path) if proto.data_location == records.TensorProto.EXTERNAL else None
@@ -104,6 +120,8 @@ def _map(path: Path) -> mmap.mmap:
 def _external(proto: Any, path: Path) -> Array:
     entries = {entry.key: entry.value for entry in proto.external_data}
     location, folder = entries.get("location", ""), path.parent
+    if not isinstance(location, str):
+        raise Damaged("the name of a data file is not UTF-8")
     location = path.name if location == OWN_FILE else location
     what = f"{path}: the data of {proto.name!r}"
     # A model that is itself a link, as in a download cache, has its data beside its target.
@@ -128,32 +146,38 @@ def _external(proto: Any, path: Path) -> Array:
 
 
 def constant(proto: Any, name: str, path: Path, source: Any = None) -> Tensor:
-    return Tensor(name, tuple(proto.dims), TYPES[proto.data_type], constant=Stored(proto, path), source=source)
+    return Tensor(name, tuple(proto.dims), type_named(proto.data_type), constant=Stored(proto, path), source=source)
 
 
 def sparse_constant(proto: Any, name: str, path: Path, source: Any = None) -> Tensor:
-    values, indices = (Stored(each, path).read() for each in (proto.values, proto.indices))
+    values, indices = (Stored(part, path).read() for part in (proto.values, proto.indices))
     if reason := limits.too_large(proto.dims):
         raise InputError(f"{path}: the sparse tensor {name!r} {reason}. Check a smaller model.")
-    dense = np.zeros(tuple(proto.dims), values.dtype)
-    if indices.ndim == 1:
-        dense.flat[indices] = values
-    else:
-        dense[tuple(indices.T)] = values
+    try:
+        # NumPy checks the file's sizes and indices.
+        dense = np.zeros(tuple(proto.dims), values.dtype)
+        if indices.ndim == 1:
+            dense.flat[indices] = values
+        else:
+            dense[tuple(indices.T)] = values
+    except (ValueError, IndexError, TypeError) as error:
+        raise Damaged(f"the sparse tensor {name!r} contradicts itself ({error})") from None
     return Tensor(name, dense.shape, TYPES[proto.values.data_type], constant=Constant(dense), source=source)
 
 
 def node_constant(node: Any, path: Path) -> Tensor:
     """What a Constant node gives."""
-    (attribute,), name = node.attribute, node.output[0]
-    if attribute.name in ("value", "sparse_value"):
-        return (
-            constant(attribute.t, name, path, node)
-            if attribute.name == "value"
-            else sparse_constant(attribute.sparse_tensor, name, path, node)
-        )
-    dtype = {"float": "float32", "int": "int64", "string": "string"}[attribute.name.removeprefix("value_").rstrip("s")]
-    values = np.array(attribute_value(attribute), numpy_type(dtype))
+    if len(node.attribute) != 1 or not node.output:
+        raise Damaged("a Constant node needs one attribute and an output")
+    attribute, name = node.attribute[0], node.output[0]
+    if attribute.name == "value":
+        return constant(attribute.t, name, path, node)
+    if attribute.name == "sparse_value":
+        return sparse_constant(attribute.sparse_tensor, name, path, node)
+    if attribute.name not in _PLAIN_VALUES:
+        raise Damaged(f"the Constant node of {name!r} has the unknown attribute {attribute.name!r}")
+    dtype, field = _PLAIN_VALUES[attribute.name]
+    values = np.array(getattr(attribute, field), numpy_type(dtype))
     return Tensor(name, values.shape, dtype, constant=Constant(values), source=node)
 
 

@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from layertap.models.damage import Damaged
 from layertap.models.onnx.library import records
 
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
+#: The bytes of a value, by the kind in its tag.
+_FIXED_SIZES = {1: 8, 5: 4}
 _WORTH_IT = 2**12
 #: The location that stands for the model's own file, whatever its name.
 OWN_FILE = "<this file>"
@@ -14,10 +17,12 @@ OWN_FILE = "<this file>"
 def _number(content: memoryview, at: int) -> tuple[int, int]:
     value = 0
     for shift in range(0, 70, 7):
+        if at >= len(content):
+            break
         value, at = value | (content[at] & 127) << shift, at + 1
         if content[at - 1] < 128:
             return value, at
-    raise ValueError("a number never ends")
+    raise Damaged("a number never ends")
 
 
 def _split(content: memoryview, at: int, end: int, field: int) -> tuple[bytes, list[tuple[int, int]]]:
@@ -37,10 +42,14 @@ def _fields(content: memoryview, at: int, end: int) -> Iterator[tuple[int, int, 
         if tag & 7 == 2:
             length, value = _number(content, value)
             stop = value + length
+        elif tag & 7 == 0:
+            _, stop = _number(content, value)
+        elif tag & 7 in _FIXED_SIZES:
+            stop = value + _FIXED_SIZES[tag & 7]
         else:
-            stop = _number(content, value)[1] if tag & 7 == 0 else value + {1: 8, 5: 4}[tag & 7]
+            raise Damaged("a record is of no known kind")
         if stop > end:
-            raise ValueError("a record runs past its end")
+            raise Damaged("a record runs past its end")
         yield tag >> 3, at, value, stop
         at = stop
 

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from layertap.models.damage import Damaged
+
 
 def _load(*names: str) -> list[Any]:
     """Modules of `onnx` that import nothing else of it.
@@ -57,7 +59,11 @@ def attribute_value(attribute: Any) -> Any:
         return getattr(attribute, _SINGLE[kind])
     if kind[:-1] in _SINGLE:
         return list(getattr(attribute, kind.lower()))
-    return whole().helper.get_attribute_value(attribute)
+    helper = whole().helper
+    try:
+        return helper.get_attribute_value(attribute)
+    except ValueError as error:
+        raise Damaged(f"attribute {attribute.name!r} has no value ({error})") from None
 
 
 def option(attribute: Any) -> Any:

@@ -1,7 +1,9 @@
 """An ONNX model as a graph."""
 
+import contextlib
 import heapq
 import itertools
+import math
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,11 +12,13 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from layertap.base import limits
 from layertap.base.errors import InputError
-from layertap.dialects.onnx import TYPE_CODES, TYPES
+from layertap.dialects.onnx import TYPE_CODES
 from layertap.dialects.onnx_qdq import DEQUANTIZE, OUTPUT_SCALE, fixed_quantization
-from layertap.graph import Graph, Layer, Tensor, input_layer, output_layer
+from layertap.graph import Graph, Layer, Quantization, Tensor, input_layer, output_layer
 from layertap.models import streaming
+from layertap.models.damage import Damaged
 from layertap.models.onnx import constants, in_place
 from layertap.models.onnx.inference import graphs_in, inferred_types
 from layertap.models.onnx.library import native, option, records, value_info, whole
@@ -24,33 +28,40 @@ _OLDEST_OPSET, _NEWEST_OPSET = 7, native.defs.schema_version_map()[""][1]
 _QUANTIZED = ("int8", "uint8", "int16", "uint16", "int4", "uint4")
 
 
-class _Damaged(Exception):
-    pass
-
-
 def read(content: Any, path: Path) -> Graph:
     try:
         parse = in_place.parse if len(content) > streaming.LARGE else records.ModelProto.FromString
         model = parse(memoryview(content))
-        if not model.graph.output:
-            raise _Damaged("it has no graph with outputs")
-        opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=None)
-        if not model.opset_import:
-            raise _Damaged("it names no opset")
-        if opset is not None and not _OLDEST_OPSET <= opset <= _NEWEST_OPSET:
-            way_out = (
-                "Convert it with onnx.version_converter"
-                if opset < _OLDEST_OPSET
-                else "Upgrade onnx, or export it for one of those"
-            )
-            known = f"{_OLDEST_OPSET} to {_NEWEST_OPSET}"
-            raise InputError(f"{path} uses opset {opset}; layertap reads {known}. {way_out}.")
+        _check_header(model, path)
         return _Reader(Origin(path, model), model, itertools.count()).main()
-    except (_Damaged, DecodeError, native.checker.ValidationError) as error:
-        cause = str(error)
-    except (KeyError, ValueError, IndexError, TypeError, AttributeError, RecursionError, RuntimeError) as error:
-        cause = f"its records contradict each other ({error})"
-    raise InputError(f"{path} is a truncated or damaged ONNX model: {cause}. Copy or export it again.")
+    except (Damaged, DecodeError) as error:
+        raise InputError(f"{path} is a truncated or damaged ONNX model: {error}. Copy or export it again.") from None
+
+
+def _check_header(model: Any, path: Path) -> None:
+    if not model.graph.output:
+        raise Damaged("it has no graph with outputs")
+    if not model.opset_import:
+        raise Damaged("it names no opset")
+    opset = max((used.version for used in model.opset_import if used.domain in ("", "ai.onnx")), default=None)
+    if opset is not None and not _OLDEST_OPSET <= opset <= _NEWEST_OPSET:
+        way_out = (
+            "Convert it with onnx.version_converter"
+            if opset < _OLDEST_OPSET
+            else "Upgrade onnx, or export it for one of those"
+        )
+        raise InputError(f"{path} uses opset {opset}; layertap reads {_OLDEST_OPSET} to {_NEWEST_OPSET}. {way_out}.")
+
+
+@contextlib.contextmanager
+def _in_native_code() -> Iterator[None]:
+    """Around a call that gives the model to ONNX's C++, whose exceptions arrive as Python's general ones."""
+    try:
+        yield
+    except native.checker.ValidationError as error:
+        raise Damaged(str(error)) from None
+    except (ValueError, IndexError, RuntimeError) as error:
+        raise Damaged(f"its records contradict each other ({error})") from None
 
 
 def _free_names(graph: Any) -> list[str]:
@@ -87,7 +98,7 @@ def _in_order(nodes: Any) -> list[int]:
             if not needs[index]:
                 heapq.heappush(ready, index)
     if len(order) < len(nodes):
-        raise _Damaged("its nodes form a circle")
+        raise Damaged("its nodes form a circle")
     return order
 
 
@@ -100,7 +111,7 @@ def _tensor(name: str, kind: Any, source: Any = None) -> Tensor:
     return Tensor(
         name,
         tuple(1 if size is None else size for size in sizes),
-        TYPES[described.elem_type] if described.elem_type else "variant",
+        constants.type_named(described.elem_type) if described.elem_type else "variant",
         dynamic_axes=tuple(axis for axis, size in enumerate(sizes) if size is None),
         rank_known=described.HasField("shape"),
         source=source,
@@ -109,8 +120,9 @@ def _tensor(name: str, kind: Any, source: Any = None) -> Tensor:
 
 
 class _Reader:
-    def __init__(self, origin: Origin, model: Any, numbers: Iterator[int]) -> None:
-        self.origin, self.model, self.numbers = origin, model, numbers
+    def __init__(self, origin: Origin, model: Any, numbers: Iterator[int], depth: int = 0) -> None:
+        """`depth` counts the calls of functions around this model."""
+        self.origin, self.model, self.numbers, self.depth = origin, model, numbers, depth
         self.opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
         self.functions = {(each.domain, each.name) for each in model.functions}
 
@@ -124,9 +136,11 @@ class _Reader:
         texts = [text for node in nodes for text in (node.op_type, node.domain, *node.input, *node.output)]
         texts += [*self.opsets, *(text for node in nodes for text in (node.doc_string, node.overload))]
         if not all(isinstance(text, str) for text in (*texts, *(each.name for each in named))):
-            raise _Damaged("a name is not UTF-8")
+            raise Damaged("a name is not UTF-8")
+        with _in_native_code():
+            types = inferred_types(self.model)
         # Keeping the records keeps their identities.
-        self.types = dict(zip(map(id, protos), inferred_types(self.model), strict=True))
+        self.types = dict(zip(map(id, protos), types, strict=True))
         self.protos = protos
         return self._graph(protos[0], {}, [])
 
@@ -145,7 +159,8 @@ class _Reader:
         )
         for node in proto.node:
             if node.op_type == "Constant" and node.domain in ("", "ai.onnx"):
-                scope[node.output[0]] = constants.node_constant(node, path)
+                constant = constants.node_constant(node, path)
+                scope[constant.name] = constant
         declared = {each.name: each for each in (*proto.value_info, *proto.input, *proto.output)}
         inputs = [
             _tensor(each.name, types.get(each.name), each) for each in proto.input if each.name not in scope.maps[0]
@@ -168,8 +183,10 @@ class _Reader:
                     else Tensor(f"{layer.name}:{slot}", (), "omitted")
                     for slot, name in enumerate(node.output)
                 ]
+                if layer.operator in OUTPUT_SCALE and not layer.outputs:
+                    raise Damaged(f"{layer.name} has no output")
                 if layer.operator in OUTPUT_SCALE and layer.outputs[0].dtype in _QUANTIZED:
-                    quantization = fixed_quantization(layer.inputs, OUTPUT_SCALE[layer.operator])
+                    quantization = _quantization(layer.inputs, OUTPUT_SCALE[layer.operator])
                     layer.outputs[0] = replace(layer.outputs[0], quantization=quantization)
                 if (node.domain, node.op_type) in self.functions:
                     layer.subgraphs[FUNCTION] = self._function_body(node, layer, types)
@@ -181,11 +198,11 @@ class _Reader:
 
     def _with_input_scale(self, tensor: Tensor, proto: Any, scope: Any) -> Tensor:
         """An integer input that is dequantized at once can be fed real values."""
-        readers = (node for node in proto.node if node.op_type in DEQUANTIZE and node.input[0] == tensor.name)
+        readers = (node for node in proto.node if node.op_type in DEQUANTIZE and node.input[:1] == [tensor.name])
         node = next(readers, None) if tensor.dtype in _QUANTIZED else None
         if node is None or not all(name in scope for name in filter(None, node.input[1:])):
             return tensor
-        return replace(tensor, quantization=fixed_quantization([scope.get(name) for name in node.input], 1))
+        return replace(tensor, quantization=_quantization([scope.get(name) for name in node.input], 1))
 
     def _layer(self, node: Any, scope: Any) -> Layer:
         domain = "" if node.domain == "ai.onnx" else node.domain
@@ -217,6 +234,10 @@ class _Reader:
         helper = whole().helper
         from onnx import inliner
 
+        if self.depth >= limits.NESTING:
+            raise Damaged(f"a function calls itself, or lies deeper than the limit of {limits.NESTING}")
+        if any(layer.captures):
+            raise Damaged(f"{layer.name} gives a function a graph that reads outer values")
         call = records.NodeProto()
         call.CopyFrom(node)
         call.input[:] = [name and f"{name}:{slot}" for slot, name in enumerate(node.input)]
@@ -227,7 +248,19 @@ class _Reader:
             ir_version=self.model.ir_version, opset_import=self.model.opset_import, functions=self.model.functions
         )
         alone.graph.CopyFrom(helper.make_graph([call], node.op_type, inputs, outputs))
-        return _Reader(self.origin, inliner.inline_local_functions(alone), self.numbers).main()
+        with _in_native_code():
+            inlined = inliner.inline_local_functions(alone)
+        return _Reader(self.origin, inlined, self.numbers, self.depth + 1).main()
+
+
+def _quantization(inputs: list[Tensor | None], slot: int) -> Quantization | None:
+    scale, zero = [*inputs[slot : slot + 2], None, None][:2]
+    for tensor in (scale, zero):
+        if tensor and tensor.constant and not tensor.is_numeric:
+            raise Damaged(f"the scale or zero point {tensor.name!r} is no number")
+    if scale and scale.constant and zero and zero.constant and math.prod(scale.shape) == 1 != math.prod(zero.shape):
+        raise Damaged(f"the zero point {zero.name!r} has another size than its scale")
+    return fixed_quantization(inputs, slot)
 
 
 def _value_info(name: str, tensor: Tensor, kind: Any) -> Any:
@@ -238,5 +271,5 @@ def _value_info(name: str, tensor: Tensor, kind: Any) -> Any:
 
 def _find(scope: Any, name: str) -> Tensor:
     if name not in scope:
-        raise _Damaged(f"it reads {name!r}, which nothing provides")
+        raise Damaged(f"it reads {name!r}, which nothing provides")
     return scope[name]

@@ -12,10 +12,14 @@ def decode(operator: str, raw: bytes) -> dict[str, Any]:
     """The options by name, or none if the bytes are in a form of the operator's own."""
     from flatbuffers import flexbuffers
 
+    if operator == _TRANSPOSE_BIAS:
+        if len(raw) < struct.calcsize("<3i"):
+            return {}
+        padding, stride_w, stride_h = struct.unpack_from("<3i", raw)
+        if padding not in _PADDINGS:
+            return {}
+        return {"padding": _PADDINGS[padding], "stride_w": stride_w, "stride_h": stride_h}
     try:
-        if operator == _TRANSPOSE_BIAS:
-            padding, stride_w, stride_h = struct.unpack_from("<3i", raw)
-            return {"padding": _PADDINGS[padding], "stride_w": stride_w, "stride_h": stride_h}
         root = flexbuffers.GetRoot(raw)
         return root.Value if root.IsMap and len(root.AsMap) <= len(raw) else {}
     except Exception:  # Arbitrary bytes can fail to be a FlexBuffer in any way.

@@ -12,14 +12,11 @@ from layertap.base.errors import InputError
 from layertap.dialects.circle_schema import CIRCLE_OPERATORS
 from layertap.dialects.tflite_schema import CUSTOM, OPERATORS, TYPES, new_table, read_table
 from layertap.graph import Array, Graph, Layer, Quantization, Tensor, input_layer, output_layer
+from layertap.models.damage import Damaged
 from layertap.models.tflite import circle, custom_options
 from layertap.models.tflite.buffers import Buffer
 from layertap.models.tflite.origin import Origin, TensorSource, outline, text
 from layertap.models.tflite.unpacking import unpack
-
-
-class _Damaged(Exception):
-    pass
 
 
 def read(content: Any, path: Path, signature: str | None = None, on_disk: bool = True) -> Graph:
@@ -28,20 +25,26 @@ def read(content: Any, path: Path, signature: str | None = None, on_disk: bool =
         origin = _read_model(content, path)
         origin.on_disk = on_disk
         return _entry(origin, signature)
-    except _Damaged as error:
-        cause = str(error)
-    except (struct.error, ValueError, IndexError, TypeError, OverflowError, AttributeError):
-        cause = f"its tables point outside its {len(content):,} bytes or contradict each other"
-    kind = "Circle" if content[4:8] == circle.IDENTIFIER else "TFLite"
-    raise InputError(f"{path} is a truncated or damaged {kind} model: {cause}. Copy or export it again.")
+    except Damaged as error:
+        kind = "Circle" if content[4:8] == circle.IDENTIFIER else "TFLite"
+        raise InputError(f"{path} is a truncated or damaged {kind} model: {error}. Copy or export it again.") from None
+
+
+def _records(content: Any, path: Path) -> Any:
+    """The schema's objects. Flatbuffers checks no offset, so a bad one fails wherever it leads."""
+    try:
+        model = unpack(content)
+        if model.subgraphs and content[4:8] == circle.IDENTIFIER:
+            circle.mend(model, content, path)
+    except (struct.error, ValueError, IndexError, TypeError, OverflowError):
+        raise Damaged(f"its tables point outside its {len(content):,} bytes or contradict each other") from None
+    return model
 
 
 def _read_model(content: Any, path: Path) -> Origin:
-    model = unpack(content)
+    model = _records(content, path)
     if not model.subgraphs:
-        raise _Damaged("it has no subgraph")
-    if content[4:8] == circle.IDENTIFIER:
-        circle.mend(model, content, path)
+        raise Damaged("it has no subgraph")
     if model.externalBuffers:
         raise InputError(f"{path} keeps its weights in separate files. Export it with the weights inside.")
     for buffer in model.buffers or ():
@@ -57,27 +60,27 @@ def _read_model(content: Any, path: Path) -> Origin:
         graph.layers += [_read_layer(op, i, graph, tensors) for i, op in enumerate(record.operators or ())]
         graph.layers += [output_layer(_pick(tensors, i, "tensor")) for i in _ints(record.outputs)]
         if problem := graph.problem():
-            raise _Damaged(problem)
+            raise Damaged(problem)
     called = set(origin.graphs)
     for _ in range(limits.NESTING + 1):
         called = {body for graph in called for layer in graph.layers for body in layer.subgraphs.values()}
     if called:
-        raise _Damaged(f"a subgraph calls itself, or lies deeper than the limit of {limits.NESTING}")
+        raise Damaged(f"a subgraph calls itself, or lies deeper than the limit of {limits.NESTING}")
     origin.outlines += map(outline, origin.graphs)
     return origin
 
 
 def _entry(origin: Origin, signature: str | None) -> Graph:
-    signatures = {text(each.signatureKey): each for each in origin.model.signatureDefs or ()}
+    signatures = {text(record.signatureKey): record for record in origin.model.signatureDefs or ()}
     if signature is None:
-        chosen = next((each for each in signatures.values() if each.subgraphIndex == 0), None)
+        chosen = next((record for record in signatures.values() if record.subgraphIndex == 0), None)
     elif (chosen := signatures.get(signature)) is None:
         known = f"Choose one of: {', '.join(signatures)}" if signatures else "It has none: leave the signature out"
         raise InputError(f"{origin.path} has no signature {signature!r}. {known}.")
     graph = _pick(origin.graphs, chosen.subgraphIndex if chosen else 0, "subgraph")
     for alias in (chosen.inputs if chosen else None) or ():
         graph.aliases[text(alias.name)] = _pick(origin.tensors[graph.index], alias.tensorIndex, "tensor").name
-    graph.other_entries = [key for key, each in signatures.items() if each.subgraphIndex != graph.index]
+    graph.other_entries = [key for key, record in signatures.items() if record.subgraphIndex != graph.index]
     return graph
 
 
@@ -87,13 +90,13 @@ def _ints(values: Array | None) -> tuple[int, ...]:
 
 def _pick(items: list[Any], index: int, kind: str) -> Any:
     if not 0 <= index < len(items):
-        raise _Damaged(f"it refers to {kind} {index}, but has only {len(items)}")
+        raise Damaged(f"it refers to {kind} {index}, but has only {len(items)}")
     return items[index]
 
 
 def _span(content: Any, offset: int, size: int) -> Array:
     if offset + size > len(content):
-        raise _Damaged(f"it needs {offset + size:,} bytes, but has {len(content):,}")
+        raise Damaged(f"it needs {offset + size:,} bytes, but has {len(content):,}")
     return np.frombuffer(content, np.uint8, size, offset)
 
 
@@ -117,16 +120,16 @@ def _read_tensors(records: list[Any], buffers: list[Any]) -> list[Tensor]:
 
 def _read_tensor(record: Any, name: str, buffers: list[Any], parameters: dict[str, Tensor]) -> Tensor:
     if record.type not in TYPES:
-        raise _Damaged(f"tensor {name!r} has the unknown type {record.type}")
+        raise Damaged(f"tensor {name!r} has the unknown type {record.type}")
     dtype, shape = TYPES[record.type], _ints(record.shape)
     dynamic = tuple(axis for axis, size in enumerate(_ints(record.shapeSignature) or shape) if size < 0)
     shape = tuple(1 if size < 0 else size for size in shape)
     raw = _pick(buffers, record.buffer, "buffer").data if record.buffer else None
     constant = Buffer(raw, dtype, shape, record.sparsity) if raw is not None and raw.size else None
     if constant and constant.missing_bytes():
-        raise _Damaged(f"tensor {name!r} lacks {constant.missing_bytes():,} bytes of its data")
+        raise Damaged(f"tensor {name!r} lacks {constant.missing_bytes():,} bytes of its data")
     if constant and record.sparsity and (reason := limits.too_large(shape)):
-        raise _Damaged(f"the sparse tensor {name!r} {reason}")
+        raise Damaged(f"the sparse tensor {name!r} {reason}")
     quantization = None
     if "int" in dtype and record.quantization:
         quantization = (_blockwise if parameters else _affine)(record.quantization, shape, parameters)
@@ -140,8 +143,10 @@ def _affine(record: Any, shape: tuple[int, ...], parameters: dict[str, Tensor]) 
         return None
     axis = record.quantizedDimension if len(shape) > 1 else 0
     if record.scale.size > 1 and shape[axis : axis + 1] != (record.scale.size,):
-        raise _Damaged(f"a tensor of shape {list(shape)} has {record.scale.size} scales on axis {axis}")
+        raise Damaged(f"a tensor of shape {list(shape)} has {record.scale.size} scales on axis {axis}")
     zero_point = record.zeroPoint if record.zeroPoint is not None and record.zeroPoint.size else 0
+    if np.size(zero_point) not in (1, record.scale.size):
+        raise Damaged(f"a tensor has {record.scale.size} scales and {np.size(zero_point)} zero points")
     return Quantization(record.scale, zero_point, axis)
 
 
@@ -154,9 +159,14 @@ def _blockwise(record: Any, shape: tuple[int, ...], parameters: dict[str, Tensor
             block = (*block[:-1], details.blockSize)
     else:
         block = _ints(getattr(details, "blockShape", None)) or (*[1] * (len(shape) - 1), details.blockSize)
-    if min(block) < 1:
-        raise _Damaged(f"a tensor is quantized in blocks of {list(block)}")
+    if "scales" not in parameters:
+        raise Damaged("a tensor is quantized in blocks, but has no scales")
+    if len(block) != len(shape) or min(block, default=0) < 1:
+        raise Damaged(f"a tensor is quantized in blocks of {list(block)}")
     grid = [math.ceil(size / step) for size, step in zip(shape, block, strict=True)]
+    for tensor in parameters.values():
+        if not (tensor.constant and tensor.is_numeric and math.prod(tensor.shape) == math.prod(grid)):
+            raise Damaged(f"tensor {tensor.name!r} doesn't hold one number for each of {math.prod(grid):,} blocks")
     values = {field: np.asarray(tensor.data).reshape(grid) for field, tensor in parameters.items()}
     return Quantization(values["scales"], values.get("zeroPoints", 0), block=block)
 
@@ -178,7 +188,10 @@ def _read_layer(record: Any, index: int, graph: Graph, tensors: list[Tensor]) ->
     bodies: dict[str, Graph] = {}
     for option in [option for option in options if "subgraph_ind" in option and not operator.startswith(CUSTOM)]:
         target = options.pop(option)
-        named = {option: target} if isinstance(target, int) else {f"{option}.{i}": t for i, t in enumerate(target)}
+        if isinstance(target, int):
+            named = {option: target}
+        else:
+            named = {f"{option}.{slot}": position for slot, position in enumerate(target or ())}
         bodies |= {key: _pick(origin.graphs, position, "subgraph") for key, position in named.items()}
     return Layer(
         operator,
