@@ -36,7 +36,10 @@ class Program(_Closing):
     layer_seconds: list[float] | None = None
 
     def run(self, inputs: Sequence["Array"], targets: Sequence["Array | None"] = ()) -> list["Array"]:
-        """`targets` are arrays to write the outputs into, for a program that doesn't copy."""
+        """`targets` are arrays to write the outputs into, for a program that doesn't copy.
+
+        An output that the runtime can't hand over as numbers, such as a map or a sequence, is an empty object array.
+        """
         raise NotImplementedError
 
     def time_layers(self) -> None:

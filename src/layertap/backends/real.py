@@ -153,6 +153,8 @@ class _RealProgram(Program):
         in_place = {"targets": targets} if any(target is not None for target in targets) else {}
         reply, outputs = self.ask(inputs, action="run", **in_place)
         self.seconds, self.layer_seconds = reply["seconds"], reply["layer_seconds"]
+        for position in reply["absent"]:
+            outputs.insert(position, _no_value())
         for position, tensor in self._as_real.items():
             outputs[position] = _requantized(tensor, outputs[position])
         return outputs
@@ -167,6 +169,12 @@ class _RealProgram(Program):
         with self.files:
             if not isinstance(self._server, Worker) or self._server.alive:
                 self.ask(action="unload")
+
+
+def _no_value() -> "Array":
+    import numpy as np
+
+    return np.empty(0, object)
 
 
 def _requantized(tensor: "Tensor", real: "Array") -> "Array":

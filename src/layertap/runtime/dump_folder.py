@@ -66,6 +66,8 @@ class DumpFolder:
 
     def _tensors(self, side: str, arrays: Sequence[Array]) -> None:
         for position, values in enumerate(arrays):
+            if values.dtype.hasobject and not values.size:
+                continue  # The runtime couldn't hand it over.
             with (
                 self._trying(),
                 atomic_write(self._path / android.file_name(self.id, self._requests, side, position)) as stream,

@@ -102,7 +102,10 @@ class LoadedNetwork:
         self._debug.callback, self._debug.prints = callback, also_print or callback is None
 
     def run(self, inputs: Mapping[str, Any], outputs: Mapping[str, Array] | None = None) -> dict[str, Array]:
-        """One inference. Results go into the arrays in `outputs`, where there are any."""
+        """One inference. Results go into the arrays in `outputs`, where there are any.
+
+        A real runtime's output that is a map, a sequence or text is an empty array of objects.
+        """
         return self._infer(inputs, outputs or {}, recorded=True)
 
     def warm_up(self, inputs: Mapping[str, Any]) -> None:

@@ -81,9 +81,8 @@ class OnnxRuntime(Adapter):
     def run(self, inputs: list[Any]) -> list[Any]:
         feeds = {tensor["name"]: values for tensor, values in zip(self.facts["inputs"], inputs)}
         outputs = self.inference.run(None, feeds)
-        if not all(hasattr(values, "dtype") for values in outputs):
-            raise TypeError("layertap can't carry an output that is a sequence or a map")
-        return outputs
+        # A sequence comes as a list, a map as a dict, and text as an array of objects.
+        return [values if hasattr(values, "dtype") and not values.dtype.hasobject else None for values in outputs]
 
     def reset(self) -> None:
         """An ONNX model has no state."""

@@ -35,7 +35,7 @@ class Adapter(abc.ABC):
 
     @abc.abstractmethod
     def run(self, inputs: list[Any]) -> list[Any]:
-        """One inference, from arrays of stored values to the same."""
+        """One inference, from arrays of stored values to the same. An output that is no tensor of numbers is None."""
 
     @abc.abstractmethod
     def reset(self) -> None:

@@ -70,9 +70,11 @@ def _run(model: Any, inputs: list[Any], targets: list[Any] | None) -> tuple[dict
     wanted = len(model.facts["outputs"])
     if len(outputs) != wanted:
         raise ValueError(f"it gave {len(outputs)} outputs, but the model has {wanted}")
-    if any(not hasattr(values, "dtype") or values.dtype.kind in "OSU" for values in outputs):
+    absent = [position for position, values in enumerate(outputs) if values is None]
+    arrays = [values for values in outputs if values is not None]
+    if any(not hasattr(values, "dtype") or values.dtype.kind in "OSU" for values in arrays):
         raise TypeError("layertap can't carry an output that is not numeric")
-    return {"seconds": seconds, "layer_seconds": model.layer_seconds()}, outputs
+    return {"seconds": seconds, "layer_seconds": model.layer_seconds(), "absent": absent}, arrays
 
 
 def _refusal(error: Exception) -> dict[str, str]:
