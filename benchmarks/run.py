@@ -7,11 +7,13 @@ from pathlib import Path
 
 import peers
 import quant
+import reader
 import scale
 
 PARTS = {
     peers: ["help", "check", "dump", "onnx", "reduce", "records", "log"],
     quant: ["quant"],
+    reader: ["reader"],
     scale: ["samples", "layers", "weights"],
 }
 
