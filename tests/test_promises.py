@@ -11,7 +11,7 @@ import pytest
 import layertap as lt
 from layertap import testing
 from layertap.cli import main
-from layertap.commands.check.command import CheckOptions
+from layertap.commands.check.options import CheckOptions
 from layertap.commands.quant.command import QuantOptions
 from layertap.report.exports.json import as_json
 from layertap.runtime.loaded import LoadedNetwork

@@ -12,7 +12,7 @@ import layertap as lt
 from layertap.commands import demo
 from layertap.dumps.matching import Matched
 from layertap.dumps.reader import open_dump
-from layertap.probing.probe import Probe, Subject
+from layertap.probing.probe import Probe, Suspect
 from layertap.report.terminal.check import render
 
 from helpers import blamed, float_cnn
@@ -143,7 +143,7 @@ def recorded(backend):
     x = np.random.default_rng(0).integers(-128, 128, graph.inputs[0].shape, np.int8)
     with lt.Runtime() as runtime:
         runtime.adopt(backend("litert-ref"))
-        with Probe(Subject(runtime, "litert-ref", lt.OptimizerOptions()), graph, True) as probe:
+        with Probe(Suspect(runtime, "litert-ref", lt.OptimizerOptions()), graph, True) as probe:
             seen = probe.run({"strip": x})
     return graph, {tensor: seen[tensor] for tensor in graph.producers()}
 
@@ -189,7 +189,7 @@ def test_serial_logs_in_every_style_give_the_same_verdict(recorded, tmp_path, st
 @pytest.mark.parametrize("style", ["%f", "%g", "%.3e"])
 def test_printed_floats_are_judged_by_their_digits(tmp_path, backend, style):
     graph = float_cnn(3)
-    with lt.Runtime() as runtime, Probe(Subject(runtime, "reference", lt.OptimizerOptions()), graph, True) as probe:
+    with lt.Runtime() as runtime, Probe(Suspect(runtime, "reference", lt.OptimizerOptions()), graph, True) as probe:
         seen = probe.run({"x": np.random.default_rng(0).normal(size=(1, 8, 8, 3)).astype(np.float32)})
     for fault, found in ((0, []), (0.05, [("kernel", [2])])):
         lines = (

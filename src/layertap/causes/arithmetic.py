@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from layertap.causes.catalogue import family
 from layertap.causes.roles import slots
 from layertap.causes.trial import Mistakes, Trial, real_of_steps
 from layertap.graph import Array, limits
@@ -20,6 +21,7 @@ def _wrapped(values: Array, bits: int) -> Array:
     return (values + 2.0 ** (bits - 1)) % 2.0**bits - 2.0 ** (bits - 1)
 
 
+@family(rank=90)
 def of_overflow(trial: Trial) -> Mistakes:
     output, exact = trial.output, np.asarray(trial.exact.value)
     if output.quantization and output.quantization.per_tensor:
@@ -65,6 +67,7 @@ def _accumulator_step(trial: Trial) -> Array | None:
     return _by_channel(trial, float(x.scale.flat[0]) * weights.scale.astype(np.float64).ravel())
 
 
+@family(rank=170)
 def of_precision(trial: Trial) -> Mistakes:
     if trial.output.dtype != "float32":
         return
@@ -83,6 +86,7 @@ def of_precision(trial: Trial) -> Mistakes:
             yield words, replace(trial.exact, extra=Expected(trial.output, trial.exact, precision).allowance)
 
 
+@family(rank=110)
 def of_rounding(trial: Trial) -> Mistakes:
     """Where integers or floats are rounded to whole numbers. `leanings` covers quantized results."""
     if trial.output.quantization or not trial.real or (x := trial.real[0]) is None or x.dtype.kind != "f":
@@ -103,6 +107,7 @@ def leanings(expected: Expected) -> Iterator[tuple[str, Any]]:
     yield "truncates towards stored 0 instead of rounding to the nearest", -np.sign(value)
 
 
+@family(rank=100)
 def of_positions(trial: Trial) -> Mistakes:
     """Fixed-point kernels step from one sampling position to the next."""
     options, x = trial.layer.options, trial.real[0] if trial.real else None

@@ -5,29 +5,29 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from layertap.judging.evidence import Scene
+from layertap.judging.evidence import Evidence
 
 #: Fewer bytes, or fewer different ones, can match by chance.
 _LEAST_BYTES, _LEAST_VARIETY = 8, 4
 
 
-def leftovers(scene: Scene) -> Iterator[str]:
-    seen = scene.observed[scene.tensor]
+def leftovers(evidence: Evidence) -> Iterator[str]:
+    seen = evidence.observed[evidence.tensor]
     content = seen.tobytes()
     if len(content) < _LEAST_BYTES:
         return
     if not any(content):
         yield "leaves its output unwritten, or writes only 0"
-    elif scene.tensor.quantization and np.all(seen == scene.tensor.quantization.spread(seen.shape)[1]):
+    elif evidence.tensor.quantization and np.all(seen == evidence.tensor.quantization.spread(seen.shape)[1]):
         yield "fills its output with the zero point"
     if len(set(content[:4096])) < _LEAST_VARIETY:
         return
-    if scene.earlier is not None and scene.earlier.tobytes() == content:
+    if evidence.earlier is not None and evidence.earlier.tobytes() == content:
         yield "leaves the previous sample's result in its output"
-    operands = scene.layer.operands
-    before = itertools.takewhile(lambda each: each is not scene.tensor, scene.observed)
+    operands = evidence.layer.operands
+    before = itertools.takewhile(lambda each: each is not evidence.tensor, evidence.observed)
     for tensor in sorted(before, key=lambda each: each not in operands):
-        other = np.ravel(scene.observed[tensor]).view(np.uint8)
+        other = np.ravel(evidence.observed[tensor]).view(np.uint8)
         if other[:_LEAST_BYTES].tobytes() == content[:_LEAST_BYTES] and other[: seen.nbytes].tobytes() == content:
             yield "passes its input through unchanged" if tensor in operands else f"gives a copy of {tensor.name!r}"
             return

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from layertap.causes.catalogue import family
 from layertap.causes.roles import of, role, slots
 from layertap.causes.trial import Mistakes, Trial
 from layertap.graph import Array
@@ -12,6 +13,7 @@ from layertap.graph import Array
 _IMAGE_LAYOUTS = {(0, 3, 1, 2): "channels-first", (0, 2, 3, 1): "channels-last"}
 
 
+@family(rank=80)
 def of_parameters(trial: Trial) -> Mistakes:
     bias = (slots(trial) or (0, None))[1]
     for slot, tensor, real in trial.numbers():
@@ -31,6 +33,7 @@ def of_parameters(trial: Trial) -> Mistakes:
             yield f"repeats {of(name)} first slice along axis {axis}", trial.run({slot: first})
 
 
+@family(rank=130)
 def of_order(trial: Trial) -> Mistakes:
     found = [(slot, real) for slot, _, real in trial.numbers()]
     for (a, first), (b, second) in itertools.combinations(found[:4], 2):
@@ -44,12 +47,14 @@ def of_order(trial: Trial) -> Mistakes:
         yield "takes its inputs in reverse order", trial.run(backwards)
 
 
+@family(rank=30)
 def of_transposition(trial: Trial) -> Mistakes:
     if trial.layer.operator.lower() == "transpose":
         same_order = np.reshape(np.asarray(trial.real[0]), np.shape(trial.exact.value))
         yield "only reshapes, so the transposition is lost", trial.giving(same_order)
 
 
+@family(rank=150)
 def of_layout(trial: Trial) -> Mistakes:
     if trial.layer.operator.lower() == "transpose":
         return
@@ -86,6 +91,7 @@ def _layouts(values: Array, every: bool, written: bool = False) -> Iterator[tupl
             yield words, values.transpose(order).reshape(values.shape)
 
 
+@family(rank=120)
 def of_groups(trial: Trial) -> Mistakes:
     (x, weights), operator = [*trial.real, None, None][:2], trial.layer.operator
     axis = 1 if trial.layer.format == "onnx" else -1

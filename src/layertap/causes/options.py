@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from layertap.causes.catalogue import family
 from layertap.causes.roles import role
 from layertap.causes.trial import ACTIVATION, Mistakes, Trial
 from layertap.dialects.alternatives import AXIS_PAIRS, SIBLINGS, choices, defaults
@@ -17,6 +18,7 @@ _OLD_OPSETS = (10, 12, 17)
 _LONGEST_SETTING = 16
 
 
+@family(rank=40)
 def of_options(trial: Trial) -> Mistakes:
     layer = trial.layer
     usual, rank = defaults(layer), max((np.ndim(each) for each in trial.real if each is not None), default=0)
@@ -73,6 +75,7 @@ def _shown(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(list(value) if isinstance(value, tuple) else value)[:60]
 
 
+@family(rank=140)
 def of_settings(trial: Trial) -> Mistakes:
     """Axes, orders and amounts that come as constant operands."""
     rank = max((real.ndim for _, _, real in trial.numbers()), default=0)
@@ -91,9 +94,10 @@ def of_settings(trial: Trial) -> Mistakes:
             yield f"uses {other.tolist()} instead of {real.tolist()} for input {slot}", trial.run({slot: other})
 
 
+@family(rank=160)
 def of_operator(trial: Trial) -> Mistakes:
     operator = trial.layer.operator
-    for other in (each for family in SIBLINGS if operator in family for each in family if each != operator):
+    for other in (name for names in SIBLINGS if operator in names for name in names if name != operator):
         usual = defaults(trial.layer.copy(operator=other))
         kept = {key: each for key, each in trial.layer.options.items() if key in usual or trial.layer.format == "onnx"}
         yield f"computes {other} instead", trial.run(operator=other, options=usual | kept)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from layertap.causes.catalogue import family
 from layertap.causes.trial import Mistakes, Trial, real_of_steps
 from layertap.dialects.window import Pads, Window, onnx_geometry, tflite_window
 from layertap.graph import Array
@@ -25,6 +26,7 @@ def filled_cells(trial: Trial) -> Array | None:
     return cells if cells is not None and cells.any() and not cells.all() else None
 
 
+@family(rank=10)
 def of_fill(trial: Trial) -> Mistakes:
     if (cells := filled_cells(trial)) is None:
         return
@@ -74,6 +76,7 @@ def _other_pads(window: Window, pads: Pads, trial: Trial, space: tuple[int, ...]
     yield "ignores its padding", [(0, 0)] * len(pads)
 
 
+@family(rank=20)
 def of_window(trial: Trial) -> Mistakes:
     if (found := _geometry(trial)) is None or not any(map(any, found[1])):
         return

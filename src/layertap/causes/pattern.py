@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from layertap.base.wording import ranges
-from layertap.causes.search import wrong_elements
 from layertap.graph import Array, limits
+from layertap.judging.measure import wrong_elements
 from layertap.reference import Expected
 
 #: A place is named only if wrong elements that fell at random would all land in it less than once in 2**this times.

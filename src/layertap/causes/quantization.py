@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from layertap.causes.catalogue import family
 from layertap.causes.roles import of, role, slots
 from layertap.causes.trial import Mistakes, Trial, real_of_steps
 from layertap.graph import Array, Quantization
 
 
+@family(rank=50)
 def of_inputs(trial: Trial) -> Mistakes:
     data, bias = slots(trial) or (None, None)
     unscaled, uncentred = dict[int, Array](), dict[int, Array]()
@@ -61,6 +63,7 @@ def of_inputs(trial: Trial) -> Mistakes:
         yield "ignores its inputs' zero points", trial.run(uncentred)
 
 
+@family(rank=60)
 def of_tables(trial: Trial) -> Mistakes:
     """Lookups dequantize only the rows that they pick, so the mistake goes into the tensor's own record."""
     for slot, (tensor, given) in enumerate(zip(trial.layer.inputs, trial.real, strict=True)):
@@ -84,6 +87,7 @@ def of_tables(trial: Trial) -> Mistakes:
                 yield words, trial.run(inputs=inputs)
 
 
+@family(rank=70)
 def of_output(trial: Trial) -> Mistakes:
     output = trial.output
     if not (output.quantization and output.quantization.per_tensor):

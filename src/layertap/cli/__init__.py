@@ -19,7 +19,7 @@ from layertap.cli.demo import demo
 from layertap.cli.info import info
 from layertap.cli.instrument import instrument
 from layertap.cli.options import finished
-from layertap.cli.output import BAD_USAGE, CLOSED_PIPE, INCOMPLETE, INTERRUPTED, complain
+from layertap.cli.output import BAD_USAGE, CLOSED_PIPE, INCOMPLETE, INTERRUPTED, OUR_BUG, complain
 from layertap.cli.quant import quant
 from layertap.cli.reduce import reduce
 from layertap.cli.run import run
@@ -53,6 +53,15 @@ class _Commands(click.Group):
             # Click's own status would be 1, which means a finding.
             complain("Interrupted.")
             context.exit(INTERRUPTED)
+        except (click.ClickException, click.exceptions.Exit, click.Abort):
+            raise
+        except Exception:
+            # Python's own status would be 1, too.
+            import traceback
+
+            complain(traceback.format_exc())
+            complain("This is a bug in layertap, and says nothing about the model. Please report it.")
+            context.exit(OUR_BUG)
 
 
 @click.group(
@@ -64,7 +73,8 @@ class _Commands(click.Group):
 def main() -> None:
     """Find the faulty layer of an edge model.
 
-    Exit status: 0 nothing wrong, 1 a finding, 2 bad usage or a bad file, 3 no finding but no full judgement.
+    Exit status: 0 nothing wrong, 1 a finding, 2 bad usage or a bad file, 3 no finding but no full judgement,
+    70 a bug in layertap.
     """
 
 

@@ -8,7 +8,7 @@ import click
 from layertap.base.files import atomic_write
 from layertap.report.text import plain
 
-FINE, FINDING, BAD_USAGE, INCOMPLETE, INTERRUPTED, CLOSED_PIPE = 0, 1, 2, 3, 130, 141
+FINE, FINDING, BAD_USAGE, INCOMPLETE, OUR_BUG, INTERRUPTED, CLOSED_PIPE = 0, 1, 2, 3, 70, 130, 141
 STATUS = {"ok": FINE, "fault": FINDING, "incomplete": INCOMPLETE}
 
 

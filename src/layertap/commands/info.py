@@ -1,57 +1,14 @@
 """`info`: what a model holds, and which backends run it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from layertap.base.errors import InputError
-from layertap.commands.quant.mistakes import Mistake, mistakes
+from layertap.commands.quant.mistakes import mistakes
 from layertap.dialects import uses_resources
 from layertap.graph import Graph, Layer, Tensor
+from layertap.results.info import Info, Operand, Refusal, Support
 from layertap.runtime.runtime import Runtime
 from layertap.runtime.support import Trials
-
-
-@dataclass
-class Operand:
-    name: str
-    dtype: str
-    #: None for a dynamic axis.
-    shape: list[int | None]
-    #: The shape that the file declares, with its placeholders.
-    declared_shape: list[int]
-    scale: float | None
-    zero_point: int | None
-
-
-@dataclass
-class Refusal:
-    index: int
-    operator: str
-    reason: str
-
-
-@dataclass
-class Support:
-    backend: str
-    installed: bool = True
-    #: Why it doesn't run the model as a whole; None if it does.
-    reason: str | None = None
-    unsupported: list[Refusal] = field(default_factory=list)
-
-
-@dataclass
-class Info:
-    model: str
-    inputs: list[Operand]
-    operations: list[str]
-    outputs: list[Operand]
-    operands: int
-    dynamic: list[Operand]
-    subgraphs: int
-    other_signatures: list[str]
-    settings: dict[str, str]
-    support: list[Support]
-    mistakes: list[Mistake]
 
 
 def _operand(tensor: Tensor) -> Operand:

@@ -1,25 +1,11 @@
 """A model's layers and tensors in plain words, so that a result can be drawn without the model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
 
 from layertap.dialects import dialect
 from layertap.dialects.quantized import plain
 from layertap.graph import OUTPUT, Graph, Tensor
-
-
-@dataclass
-class Block:
-    subgraph: int
-    #: None for an input.
-    index: int | None
-    operator: str
-    name: str
-    options: dict[str, Any]
-    #: Tensors by name, each with its type, shape and quantization.
-    inputs: dict[str, str]
-    outputs: dict[str, str]
+from layertap.results.drawing import Block
 
 
 def subgraph_numbers(graph: Graph) -> dict[Graph, int]:
@@ -44,5 +30,5 @@ def outline(numbers: Mapping[Graph, int]) -> list[Block]:
 
 
 def _described(tensor: Tensor) -> str:
-    text = "constant " * bool(tensor.constant) + tensor.describe()
+    text = f"constant {tensor.describe()}" if tensor.constant else tensor.describe()
     return f"{text}, {tensor.quantization}" if tensor.quantization else text

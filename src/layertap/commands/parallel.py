@@ -38,14 +38,26 @@ def validate(jobs: int | None, scheduler: str | None) -> None:
         raise InputError("--jobs takes 1 or more, and doesn't go with --scheduler. Give one of the two.")
 
 
+def pickled(value: object, what: str) -> bytes:
+    """For `pickle.loads` in another process. Functions and classes that can't be imported there go by value."""
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except (pickle.PicklingError, TypeError) as error:
+        raise InputError(
+            f"{what} can't be sent to other processes: {error}. Give its name, or leave --jobs and --scheduler out."
+        ) from None
+
+
 def packed(opener: Opener, graphs: Iterable[Graph], signature: str | None) -> Job:
     files = []
     with tempfile.TemporaryDirectory() as folder:
         for number, graph in enumerate(graphs):
             models.save(graph, path := Path(folder, f"{number}.{graph.format}"))
-            files += [
-                (each.name, each.read_bytes()) for each in sorted(Path(folder).glob(f"{path.name}*"), reverse=True)
-            ]
+            # External weights come before the model that names them.
+            written = sorted(Path(folder).glob(f"{path.name}*"), reverse=True)
+            files += [(file.name, file.read_bytes()) for file in written]
     return Job(opener, files, signature)
 
 
@@ -56,7 +68,8 @@ def _work(job: Job, shard: Any) -> Any:
         folder, graphs = _local.stack.enter_context(tempfile.TemporaryDirectory()), []
         for name, content in job.files:
             Path(folder, name).write_bytes(content)
-            graphs += [] if name.endswith(".data") else [models.load(Path(folder, name), job.signature)]
+            if not name.endswith(".data"):
+                graphs.append(models.load(Path(folder, name), job.signature))
         _local.work, _local.key = job.opener(graphs, _local.stack), job.key
     return _local.work(shard)
 

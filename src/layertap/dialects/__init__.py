@@ -43,10 +43,17 @@ def constant_layers(graph: Graph) -> set[Layer]:
     return layers
 
 
+def feedable(graph: Graph) -> set[Tensor]:
+    """The tensors at which a graph can be cut: a runtime can hand them over, and take them as inputs."""
+    constant = constant_layers(graph)
+    made = (tensor for layer in graph.layers if layer not in constant for tensor in layer.outputs)
+    return set(filter(dialect(graph).can_tap, made))
+
+
 def channel_axis(layer: Layer, rank: int) -> int:
     """The likely one of its output. ONNX's images are channels-first, and its sequences channels-last."""
     image = rank > 3 or (rank == 3 and any(word in layer.operator for word in ("Conv", "Pool")))
     return 1 if layer.format == "onnx" and image else max(0, rank - 1)
 
 
-__all__ = ["Dialect", "channel_axis", "constant_layers", "dialect", "is_stateful", "uses_resources"]
+__all__ = ["Dialect", "channel_axis", "constant_layers", "dialect", "feedable", "is_stateful", "uses_resources"]

@@ -1,6 +1,6 @@
 """Graphs, layers and tensors, as their file describes them."""
 
-from layertap.graph.cut import ancestors, cut
+from layertap.graph.cut import ancestors, cut, with_ancestors
 from layertap.graph.graph import DEBUG, INPUT, OUTPUT, Graph, Layer, input_layer, output_layer
 from layertap.graph.permute import permute
 from layertap.graph.tensor import Array, Constant, Quantization, Tensor, limits, numpy_type, type_name, without_ones
@@ -23,5 +23,6 @@ __all__ = [
     "output_layer",
     "permute",
     "type_name",
+    "with_ancestors",
     "without_ones",
 ]

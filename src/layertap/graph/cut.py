@@ -1,6 +1,6 @@
 """Cutting a region out of a graph."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from layertap.graph.graph import Graph, Layer, input_layer, output_layer
 from layertap.graph.tensor import Tensor
@@ -19,6 +19,13 @@ def ancestors(
             found.add(layer)
             pending.extend(layer.operands)
     return found
+
+
+def with_ancestors(
+    layers: Collection[Layer], producers: Mapping[Tensor, Layer], stop: Callable[[Tensor], bool]
+) -> set[Layer]:
+    """The layers, and the operations that they need, back to tensors that satisfy `stop`."""
+    return {*layers, *ancestors((tensor for layer in layers for tensor in layer.operands), producers, stop)}
 
 
 def cut(graph: Graph, layers: Iterable[Layer], outputs: Sequence[Tensor] | None = None) -> Graph:

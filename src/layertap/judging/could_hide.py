@@ -3,12 +3,14 @@
 import bisect
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from layertap.graph import Array, Layer, Tensor, limits
 from layertap.judging.measure import distance, unit
-from layertap.judging.regions import HIDE_ALLOWANCES, HIDE_SHARE, Judgement, Replay
+from layertap.judging.regions import HIDE_ALLOWANCES, HIDE_SHARE, RegionJudgement
+from layertap.judging.replay import Replay
 from layertap.reference import Unsupported
 from layertap.reference.allowance import STEPS
 
@@ -19,17 +21,16 @@ _MOST_LAYERS = 4
 _ROUNDOFFS = 256
 
 
-def measure_hiding(judgement: Judgement) -> None:
+def with_hiding_measured(judgement: RegionJudgement) -> RegionJudgement:
     """Raise `could_hide` from what could hide at the region's end to what could hide in its unobserved layers."""
     replay = judgement.replay
     hidden = [layer for layer in judgement.layers[:-1] if layer.outputs[0].is_float or layer.outputs[0].quantization]
     if replay is None or judgement.measure.wrong or not hidden:
-        return
+        return judgement
     try:
         exact, end, threshold = replay.run(), judgement.measure.tensor, judgement.could_hide
     except Unsupported:
-        judgement.conclusive = False
-        return
+        return replace(judgement, conclusive=False)
     worst = 0.0
     for layer in _spread(hidden):
         tensor = layer.outputs[0]
@@ -42,10 +43,13 @@ def measure_hiding(judgement: Judgement) -> None:
             return True
 
         size = sizes[min(bisect.bisect_left(sizes, True, key=seen), len(sizes) - 1)]
-        judgement.conclusive &= size <= limit
+        if size > limit:
+            judgement = replace(judgement, conclusive=False)
         if size / limit > worst:
-            worst, judgement.unit = size / limit, unit(tensor)
-            judgement.could_hide = max(size, threshold) if unit(tensor) == unit(end) else size
+            worst = size / limit
+            could_hide = max(size, threshold) if unit(tensor) == unit(end) else size
+            judgement = replace(judgement, could_hide=could_hide, unit=unit(tensor))
+    return judgement
 
 
 def _spread(layers: Sequence[Layer]) -> list[Layer]:

@@ -2,19 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from layertap.graph import Array, Layer, Tensor
+from layertap.judging.replay import Replay
 from layertap.reference import Expected
-
-if TYPE_CHECKING:
-    from layertap.judging.regions import Replay
 
 
 @dataclass
-class Scene:
+class Evidence:
     #: Ends in the layer that computes `tensor`.
-    replay: "Replay"
+    replay: Replay
     tensor: Tensor
     #: All that was observed in that inference, in the order computed, and the tensor's value in the one before.
     observed: Mapping[Tensor, Array]

@@ -5,25 +5,24 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from layertap.dialects import dialect
 from layertap.graph import Array, Layer, Tensor, limits
-from layertap.judging.bias import Roundings
-from layertap.judging.evidence import Scene
-from layertap.judging.maps import View
-from layertap.judging.measure import Measure, unit
-from layertap.judging.regions import Judgement
-from layertap.results.check import Finding, Kind, LayerResult, WorstElement
+from layertap.judging.evidence import Evidence
+from layertap.judging.fault import Fault
+from layertap.judging.measure import Measure
+from layertap.judging.regions import RegionJudgement
+from layertap.judging.rounding_bias import Roundings
+from layertap.results.drawing import View
 
 _MOST_VISITS = 12
 
 
 @dataclass
-class Record:
+class LayerRecord:
     layer: Layer
     worst: Measure | None = None
     worst_sample: int = 0
     #: The region that ends here, if the layer couldn't be judged alone.
-    region: Judgement | None = None
+    region: RegionJudgement | None = None
     #: Judged as part of a region that ends elsewhere.
     covered: bool = False
     #: Whether healthy kernels may differ on it.
@@ -36,7 +35,7 @@ class Record:
     exercised: bool = False
     roundings: dict[Tensor, Roundings] = field(default_factory=dict)
     #: A sample in which it rounded further than a healthy kernel does.
-    leaning: Scene | None = None
+    leaning: Evidence | None = None
     view: View | None = None
     visits: list[tuple[str, Sequence[Array]]] = field(default_factory=list)
 
@@ -44,7 +43,7 @@ class Record:
     def failed(self) -> bool:
         return self.worst is not None and self.worst.wrong > 0
 
-    def add(self, measure: Measure, sample: int, region: Judgement | None = None) -> None:
+    def add(self, measure: Measure, sample: int, region: RegionJudgement | None = None) -> None:
         if self.worst is None or measure.severity > self.worst.severity:
             self.worst, self.worst_sample, self.region = measure, sample, region
         if measure.undefined == measure.size > 0:
@@ -63,51 +62,18 @@ class Record:
             low, high = limits(tensor.dtype) if tensor.quantization else (np.nan, np.nan)
             self.exercised = bool(((values != low) & (values != high)).any())
 
-    def finding(self, subgraph: int) -> Finding | None:
-        kind: Kind
-        layers = [self.layer]
+    def fault(self) -> Fault | None:
         if self.worst and self.failed:
-            kind, layers = ("region", self.region.layers) if self.region else ("kernel", layers)
-            summary = (
-                self.worst.mismatch or f"{self.worst.wrong:,} of {self.worst.size:,} elements are beyond the allowance"
-            )
+            wrong = f"{self.worst.wrong:,} of {self.worst.size:,} elements are beyond the allowance"
+            summary = self.worst.mismatch or wrong
             if self.judged_by != "reference":
                 summary += f" by a second opinion from {self.judged_by}, which may itself be the wrong one"
-        elif self.overflow:
-            kind, summary = "overflow", self.overflow
-        elif bias := next(filter(None, (each.bias() for each in self.roundings.values())), None):
-            kind, summary = "rounding", bias
-        else:
-            return None
-        return finding(kind, layers, subgraph, summary)
-
-    def result(self, subgraph: int, blamed: bool) -> LayerResult:
-        layer, worst = self.layer, self.worst
-        names = _names([layer])
-        options = dialect(layer).set_options(layer)
-        result = LayerResult(subgraph, layer.index or 0, layer.operator, layer.name, names, options)
-        result.drift, result.judged_by, result.note, result._view = self.drift, self.judged_by, self.note, self.view
-        if layer.outputs:
-            result.unit = unit(worst.tensor if worst else layer.outputs[0])
-        if worst:
-            result.own_error, result.allowance = worst.error, worst.allowance
-            result.wrong, result.elements, result.hardly_tested = worst.wrong, worst.size, not self.exercised
-            if worst.size and not worst.mismatch:
-                seen, exact = (str(v) if isinstance(v, complex) else v + 0 for v in (worst.observed, worst.exact))
-                result.worst = WorstElement(worst.tensor.name, self.worst_sample, list(worst.position), seen, exact)
-        if blamed:
-            result.status = "fault"
-        elif self.unchecked or not (worst or self.covered):
-            result.note = self.unchecked or self.note or "nothing that depends on it was observed"
-        else:
-            result.status = "ok" if worst else "unobserved"
-        return result
-
-
-def finding(kind: Kind, layers: Sequence[Layer], subgraph: int, summary: str) -> Finding:
-    indices = [layer.index for layer in layers if layer.index is not None]
-    return Finding(kind, indices, _names(layers), subgraph, summary)
-
-
-def _names(layers: Sequence[Layer]) -> list[str]:
-    return [tensor.name for layer in layers for tensor in layer.outputs if tensor.dtype != "omitted"]
+            if self.region:
+                return Fault("region", self.region.layers, summary, self.worst_sample, self.worst.evidence)
+            return Fault("kernel", [self.layer], summary, self.worst_sample, self.worst.evidence)
+        if self.overflow:
+            return Fault("overflow", [self.layer], self.overflow, self.worst_sample)
+        for roundings in self.roundings.values():
+            if bias := roundings.bias():
+                return Fault("rounding", [self.layer], bias, self.worst_sample, self.leaning)
+        return None

@@ -1,7 +1,6 @@
 """A tensor beside what it should be, made small enough to show: maps, histograms and the worst elements."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,33 +10,13 @@ from layertap.graph import Array, Layer
 from layertap.judging.measure import aligned
 from layertap.judging.measure import unit as unit_of
 from layertap.reference import Expected
+from layertap.results.drawing import View
 
 #: The cells of all layers' maps together, and those of a faulty layer.
 _ALL_CELLS, FAULT_CELLS, _LEAST_CELLS = 400_000, 40_000, 64
 #: How many faulty layers get that many.
 FAULT_VIEWS = 4
 _CHANNELS, _BINS, _WORST = 4, 32, 6
-
-
-@dataclass
-class View:
-    tensor: str
-    sample: int
-    unit: str
-    #: The channels that have maps, worst first, and the largest error in each of all. Empty for one map of the whole.
-    channels: list[int]
-    peaks: Array
-    #: [expected | observed | error, channel, row, column]. A cell stands for the worst element of its block.
-    maps: Array
-    block: tuple[int, int]
-    #: Whether the map is one long row, wrapped.
-    wrapped: bool
-    value_range: list[float]
-    error_peak: float
-    #: Of expected and observed over `value_range`, and of the error to `error_peak` either way.
-    histograms: list[list[int]]
-    #: Position, expected, observed and allowance.
-    worst: list[tuple[list[int], float, float, float | None]]
 
 
 def cells_for(layers: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from layertap.base.errors import InputError
 from layertap.graph import Array, Tensor, without_ones
-from layertap.judging.evidence import Scene
+from layertap.judging.evidence import Evidence
 from layertap.reference import Expected
 
 
@@ -56,7 +56,7 @@ class Measure:
     #: Set when the tensors can't be compared element by element.
     mismatch: str | None = None
     #: Kept if something is wrong.
-    scene: Scene | None = None
+    evidence: Evidence | None = None
 
     @property
     def severity(self) -> float:
@@ -92,8 +92,7 @@ def distance(a: Array, b: Array) -> float | None:
 
 
 def measure(expected: Expected, observed: Array, allowance: Any, finite_inputs: bool = True) -> Measure:
-    tensor = expected.tensor
-    exact = expected.value if tensor.quantization or tensor.is_float else expected.stored
+    tensor, exact = expected.tensor, _target(expected)
     seen = aligned(observed, exact.shape)
     if seen is None:
         shapes = f"its output has shape {list(observed.shape)}, but should have {list(exact.shape)}"
@@ -101,14 +100,8 @@ def measure(expected: Expected, observed: Array, allowance: Any, finite_inputs: 
     result = Measure(tensor, exact.size)
     if not exact.size:
         return result
+    error, allowance = _errors(result, expected, seen, allowance, finite_inputs)
     with np.errstate(all="ignore"):
-        gaps = np.atleast_1d(seen - _wide(exact))
-        error = np.abs(gaps) if gaps.dtype.kind == "c" else np.abs(gaps, out=gaps)
-        if exact.dtype.kind in "iu" and exact.itemsize == 8:
-            # float64 can't tell large neighbours apart.
-            error = np.maximum(error, seen != exact)
-        if not (np.isfinite(error.max()) and np.isfinite(np.max(allowance))) or _reaches_limit(expected):
-            error, allowance = _beyond_finite(result, expected, seen, error, allowance, finite_inputs)
         ranked = error if np.ndim(allowance) == 0 else error / np.maximum(allowance, 1e-300)
     worst = np.unravel_index(ranked.argmax(), error.shape)
     result.error, result.allowance = float(error[worst]), float(np.broadcast_to(allowance, error.shape)[worst])
@@ -116,6 +109,33 @@ def measure(expected: Expected, observed: Array, allowance: Any, finite_inputs: 
     result.observed, result.exact = seen[result.position].item(), exact[result.position].item()
     result.wrong = int(np.count_nonzero(error > allowance)) if result.error > result.allowance else 0
     return result
+
+
+def wrong_elements(expected: Expected, seen: Array, allowance: Any) -> Array:
+    """A mask of what `measure` counts as wrong. `seen` has the expected shape."""
+    if not seen.size:
+        return np.zeros(seen.shape, bool)
+    error, allowance = _errors(Measure(expected.tensor, seen.size), expected, seen, allowance, True)
+    return np.reshape(error > allowance, seen.shape)
+
+
+def _target(expected: Expected) -> Array:
+    """Plain integers are compared as they are stored, and all else with its unrounded value."""
+    return expected.value if expected.tensor.quantization or expected.tensor.is_float else expected.stored
+
+
+def _errors(result: Measure, expected: Expected, seen: Array, allowance: Any, finite_inputs: bool) -> tuple[Array, Any]:
+    """Each element's error and allowance. It counts undefined and overflowed elements into `result`."""
+    exact = _target(expected)
+    with np.errstate(all="ignore"):
+        gaps = np.atleast_1d(seen - _wide(exact))
+        error = np.abs(gaps) if gaps.dtype.kind == "c" else np.abs(gaps, out=gaps)
+        if exact.dtype.kind in "iu" and exact.itemsize == 8:
+            # float64 can't tell large neighbours apart.
+            error = np.maximum(error, seen != exact)
+        if not (np.isfinite(error.max()) and np.isfinite(np.max(allowance))) or _reaches_limit(expected):
+            return _beyond_finite(result, expected, seen, error, allowance, finite_inputs)
+    return error, allowance
 
 
 def _reaches_limit(expected: Expected) -> bool:

@@ -5,18 +5,19 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from layertap.graph import Layer
-from layertap.judging.judge import Blur, Judge, Values
+from layertap.judging.layer_judge import LayerJudge
+from layertap.judging.observation import Blur, Values
 from layertap.reference import FLOAT32, PRECISIONS, Precision
 
 
 def first_judgement(
-    make: Callable[[Precision], Judge],
+    make: Callable[[Precision], LayerJudge],
     observed: Values,
     delegated: Collection[Layer] | None,
     asked: str,
     declared: str | None = None,
     blur: Blur | None = None,
-) -> Judge:
+) -> LayerJudge:
     """Judge the first sample, in the precision that was asked for, or else the finest that the run as a whole fits."""
     judge = make(PRECISIONS[asked])
     judge.add(observed, blur)

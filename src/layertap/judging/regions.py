@@ -1,15 +1,14 @@
 """Judging several layers at once, against the drift that legitimate rounding causes in them."""
 
-from collections import ChainMap
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from layertap.graph import Array, Layer, Tensor
+from layertap.graph import Array, Layer
 from layertap.judging.measure import Measure, distance, measure, unit
-from layertap.reference import Evaluator, Expected, Precision, State, Unsupported
+from layertap.judging.replay import Replay
+from layertap.reference import Expected, Unsupported
 from layertap.reference.allowance import STEPS
 from layertap.results.check import Region
 
@@ -24,8 +23,8 @@ _LONG_LOOP = 10_000
 HIDE_ALLOWANCES, HIDE_SHARE = 8, 0.01
 
 
-@dataclass
-class Judgement:
+@dataclass(frozen=True)
+class RegionJudgement:
     """The verdict on the layers that end in one observed tensor."""
 
     layers: list[Layer]
@@ -34,7 +33,7 @@ class Judgement:
     conclusive: bool
     #: The unit of `could_hide`, if not that of the region's end.
     unit: Literal["steps", "absolute"] | None = None
-    replay: "Replay | None" = None
+    replay: Replay | None = None
 
     def region(self, subgraph: int) -> Region:
         end = self.measure
@@ -52,38 +51,9 @@ class Judgement:
         )
 
 
-@dataclass
-class Replay:
-    """Layers, with what they started from, so that they can be run again."""
-
-    layers: Sequence[Layer]
-    values: Mapping[Tensor, Array]
-    #: The state that each stateful layer saw.
-    states: Mapping[Layer, State]
-    precision: Precision
-    #: How far each value may be from what the runtime had, where it was printed as text: relative and absolute.
-    blur: Mapping[Tensor, tuple[float, float]] = field(default_factory=dict)
-
-    def run(
-        self, noise: "np.random.Generator | None" = None, strength: float = 1.0, count: int | None = None
-    ) -> Mapping[Tensor, Array]:
-        """Run the layers, or the first `count` of them."""
-        values: Any = ChainMap({}, self.values)  # type: ignore[arg-type]
-        for tensor in {each for layer in self.layers for each in layer.operands if each in self.blur} if noise else ():
-            assert noise is not None
-            own, (relative, absolute) = self.values[tensor], self.blur[tensor]
-            values[tensor] = own + (relative * np.nan_to_num(np.abs(own)) + absolute) * noise.uniform(
-                -strength, strength, own.shape
-            )
-        for layer in self.layers[:count]:
-            self.evaluator(layer, noise, strength).advance([layer], values)
-        return values
-
-    def evaluator(self, layer: Layer, noise: "np.random.Generator | None" = None, strength: float = 1.0) -> Evaluator:
-        return Evaluator(dict(self.states.get(layer, {})), self.precision, noise, strength)
-
-
-def judge_region(replay: Replay, expected: Expected, observed: Array, allowance: Any, finite_inputs: bool) -> Judgement:
+def judge_region(
+    replay: Replay, expected: Expected, observed: Array, allowance: Any, finite_inputs: bool
+) -> RegionJudgement:
     """`expected` is the exact run's value at the region's end. Noisy runs widen the envelope until `observed` fits."""
     noise = np.random.default_rng(0)
     envelope = 0.0
@@ -105,7 +75,7 @@ def judge_region(replay: Replay, expected: Expected, observed: Array, allowance:
     # A dequantized result is as coarse as its input.
     scales = [each.quantization.scale.max() for each in replay.layers[-1].operands[:1] if each.quantization]
     own = max(own, STEPS * float(scales[0])) if scales and expected.tensor.is_float else own
-    return Judgement(
+    return RegionJudgement(
         list(replay.layers),
         result,
         could_hide,

@@ -1,104 +1,103 @@
 """Faults that vanish when every layer is tapped: finding them with few taps, and narrowing them down."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+import itertools
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
-
+from layertap.base.errors import RuntimeFailure
 from layertap.dialects import constant_layers, is_stateful
-from layertap.graph import Array, Graph, Layer
-from layertap.judging.judge import Judge, Values
-from layertap.judging.layer_record import finding
-from layertap.judging.measure import aligned, distance
-from layertap.judging.regions import Judgement
-from layertap.probing.probe import Probe, Subject
+from layertap.graph import Layer
+from layertap.judging.fault import Fault
+from layertap.judging.judge import Judgement, Rules
+from layertap.judging.layer_judge import LayerJudge
+from layertap.judging.measure import Tolerance
+from layertap.judging.observation import Sample, Values
+from layertap.judging.regions import RegionJudgement
+from layertap.judging.untouched import Disagreement, fingerprint
+from layertap.probing.probe import Probe, Suspect
 from layertap.probing.shrinking import chunks
-from layertap.results.check import Finding
+from layertap.results.check import Untouched, worse_untouched
 
-Sample = Mapping[str, Array]
 # (depth of a region, offset). Every group up to 4 layers deep ends at a tap in one of the first four, and every group
 # up to 7 deep lies inside a region of the last two.
 _SHORT = ((4, 0), (4, 1), (4, 2), (4, 3))
 _LONG = ((12, 0), (12, 6))
-#: A float result that moves by less than this share of its peak leaves nothing to search for.
-_NEGLIGIBLE = 2.0**-14
 
 
-def identical(graph: Graph, a: Values, b: Values) -> bool:
-    return all(a[t].shape == b[t].shape and a[t].tobytes() == b[t].tobytes() for t in graph.outputs)
+@dataclass(frozen=True)
+class SearchOutcome:
+    #: None if there was nothing to search for.
+    verdict: Untouched | None = None
+    faults: Sequence[Fault] = ()
+    #: Those of the faults, or else those that settle the difference or leave it in doubt.
+    regions: Sequence[RegionJudgement] = ()
+    #: Why the search ended early, and at which sample.
+    failure: RuntimeFailure | None = None
+    failed_sample: int = 0
 
 
-def within_one_layer(judge: Judge, tapped: Values, untouched: Values) -> bool:
-    """Whether the two runs' outputs are no further apart than their last layers may be from exact."""
-    for tensor in judge.graph.outputs:
-        a, b = tapped[tensor], aligned(untouched[tensor], tapped[tensor].shape)
-        expected, allowance = judge.output_allowances.get(tensor, (None, 0.0))
-        if b is None:
-            return False
-        if expected is None or expected.value.shape != a.shape:
-            allowance = 0.0
-        with np.errstate(invalid="ignore"):
-            close = (a == b) | ((a != a) & (b != b)) | ((np.abs(a * 1.0 - b) <= allowance) | np.isinf(allowance))
-        if not close.all():
-            return False
-    return True
+def search(suspect: Suspect, judgement: Judgement, samples: Iterable[Sample], rules: Rules) -> SearchOutcome:
+    """Look for fusion faults in the samples whose outputs change when the taps are taken out."""
+    wanted = {disagreement.sample: disagreement for disagreement in judgement.disagreements}
+    worst, history = SearchOutcome(), list[Sample]()
+    for number, sample in enumerate(itertools.islice(samples, max(wanted, default=-1) + 1)):
+        history = [*history, sample] if rules.stateful else [sample]
+        if number not in wanted:
+            continue
+        try:
+            outcome = _Search(suspect, judgement, history, rules.tolerance).run(wanted[number])
+        except RuntimeFailure as failure:
+            return replace(worst, failure=failure, failed_sample=number)
+        if outcome.faults:
+            return outcome
+        if worse_untouched(worst.verdict, outcome.verdict) != worst.verdict:
+            worst = outcome
+    return worst
 
 
-@dataclass
-class Outcome:
-    verdict: Literal["rounding", "differs"] = "differs"
-    findings: list[Finding] = field(default_factory=list)
-    regions: list[Judgement] = field(default_factory=list)
-    sample: int = 0
-    #: The layers of each finding, with the measure that blames them.
-    blamed: list[Judgement] = field(default_factory=list)
-
-
-class Search:
+class _Search:
     """`history` is the samples up to the one in question: more than one only where state is carried over."""
 
-    def __init__(self, subject: Subject, judge: Judge, history: Sequence[Sample], subgraph: int) -> None:
-        self._subject, self._judge, self._history, self._subgraph = subject, judge, history, subgraph
-        self._graph = graph = judge.graph
+    def __init__(self, suspect: Suspect, judgement: Judgement, history: Sequence[Sample], tolerance: Tolerance) -> None:
+        self._suspect, self._history, self._tolerance, self._precision = (
+            suspect,
+            history,
+            tolerance,
+            judgement.precision,
+        )
+        self._graph = graph = judgement.graph
         self._constant = constant_layers(graph)
         self._has_state = any(map(is_stateful, graph.operations))
         #: Layers that are wrong or unknown alone. They stay tapped on both sides, and are not blamed twice.
         self._apart = {
-            layer for layer, record in judge.records.items() if record.finding(0) or record.judged_by != "reference"
+            layer for layer, record in judgement.records.items() if record.fault() or record.judged_by != "reference"
         }
+        self._blamed: list[RegionJudgement] = []
 
-    def run(self, tapped: Values, untouched: Values) -> Outcome:
-        outcome = Outcome()
+    def run(self, disagreement: Disagreement) -> SearchOutcome:
         whole = [] if self._apart else self._regions(self._observe(set()))
-        sound = not self._apart and not any(each.measure.wrong for each in whole)
-        if sound and self._negligible(tapped, untouched):
-            return Outcome("rounding", regions=[_settled(each) for each in whole])
+        sound = not self._apart and not any(region.measure.wrong for region in whole)
+        settled = SearchOutcome("rounding", regions=[replace(region, conclusive=True) for region in whole])
+        if sound and disagreement.negligible:
+            return settled
         exercised, doubtful = False, []
         for depth, offset in (*_SHORT, *_LONG):
             taps = self._cover(depth, offset)
             runs = self._observe(taps)
-            exercised |= not identical(self._graph, runs[-1], tapped)
+            exercised |= fingerprint(self._graph, runs[-1]) != disagreement.tapped
             regions = self._regions(runs)
-            doubtful += [each for each in regions if not each.conclusive and (depth, offset) in _SHORT]
-            self._narrow_all(regions, taps, outcome)
-        if not outcome.findings:
-            self._narrow_all(whole, set(), outcome)
-        if outcome.findings:
-            outcome.regions = outcome.blamed
-        elif sound and (all(each.conclusive for each in whole) or (exercised and not doubtful)):
+            doubtful += [region for region in regions if not region.conclusive and (depth, offset) in _SHORT]
+            self._narrow_all(regions, taps)
+        if not self._blamed:
+            self._narrow_all(whole, set())
+        if self._blamed:
+            return SearchOutcome(
+                "differs", [_fault(group, disagreement.sample) for group in self._blamed], self._blamed
+            )
+        if sound and (all(region.conclusive for region in whole) or (exercised and not doubtful)):
             # The short regions ran the fused kernels and passed, which settles what the long one could hide.
-            outcome.verdict, outcome.regions = "rounding", [_settled(each) for each in whole]
-        else:
-            outcome.regions = doubtful if exercised and sound else whole
-        return outcome
-
-    def _negligible(self, tapped: Values, untouched: Values) -> bool:
-        for tensor in self._graph.outputs:
-            gap, peak = distance(tapped[tensor], untouched[tensor]), distance(tapped[tensor], 0 * tapped[tensor])
-            if gap is None or gap > _NEGLIGIBLE * (peak or 0) * tensor.is_float:
-                return False
-        return True
+            return settled
+        return SearchOutcome("differs", regions=doubtful if exercised and sound else whole)
 
     def _cover(self, depth: int, offset: int) -> set[Layer]:
         """Taps between bands of layers. Counting from the outputs keeps each layer next to the one that reads it."""
@@ -114,42 +113,32 @@ class Search:
         return taps
 
     def _observe(self, taps: Collection[Layer]) -> list[Values]:
-        with Probe(self._subject, self._graph, taps) as probe:
+        with Probe(self._suspect, self._graph, taps) as probe:
             return [probe.run(sample, fresh=False) for sample in self._history]
 
-    def _regions(self, runs: Sequence[Values], only: Collection[Layer] | None = None) -> list[Judgement]:
+    def _regions(self, runs: Sequence[Values], only: Collection[Layer] | None = None) -> list[RegionJudgement]:
         chosen = None if only is None or self._has_state else {*only, *self._constant}
-        judge = Judge(self._graph, self._judge.tolerance, self._judge.precision, only=chosen)
+        judge = LayerJudge(self._graph, self._tolerance, self._precision, only=chosen)
         for observed in runs:
             judge.add(observed)
         found = (
-            record.region or Judgement([layer], record.worst, record.worst.allowance, True)
+            record.region or RegionJudgement([layer], record.worst, record.worst.allowance, True)
             for layer, record in judge.records.items()
             if record.worst and (only is None or layer in only)
         )
         return [each for each in found if self._apart.isdisjoint(each.layers)]
 
-    def _narrow_all(self, regions: list[Judgement], taps: set[Layer], outcome: Outcome) -> None:
+    def _narrow_all(self, regions: list[RegionJudgement], taps: set[Layer]) -> None:
         for region in regions:
-            if not region.measure.wrong or self._known(region, outcome):
-                continue
-            group = self._narrow(region, taps)
-            if self._known(group, outcome):
-                continue
-            if len(group.layers) > 1:
-                found = finding(
-                    "fusion", group.layers, self._subgraph, "wrong together, and right with a tap between them"
-                )
-            else:
-                found = finding("region", group.layers, self._subgraph, "wrong only when other layers are not tapped")
-            outcome.findings.append(found)
-            outcome.blamed.append(group)
+            if region.measure.wrong and not self._known(region):
+                group = self._narrow(region, taps)
+                if not self._known(group):
+                    self._blamed.append(group)
 
-    @staticmethod
-    def _known(region: Judgement, outcome: Outcome) -> bool:
-        return any(not set(region.layers).isdisjoint(each.layers) for each in outcome.blamed)
+    def _known(self, region: RegionJudgement) -> bool:
+        return any(not set(region.layers).isdisjoint(group.layers) for group in self._blamed)
 
-    def _narrow(self, region: Judgement, taps: set[Layer]) -> Judgement:
+    def _narrow(self, region: RegionJudgement, taps: set[Layer]) -> RegionJudgement:
         """Add every tap that leaves the fault showing. What remains hides the fault wherever it is tapped."""
         while True:
             for more in chunks(region.layers[:-1]):
@@ -162,6 +151,8 @@ class Search:
                 return region
 
 
-def _settled(region: Judgement) -> Judgement:
-    region.conclusive = True
-    return region
+def _fault(group: RegionJudgement, sample: int) -> Fault:
+    evidence = group.measure.evidence
+    if len(group.layers) > 1:
+        return Fault("fusion", group.layers, "wrong together, and right with a tap between them", sample, evidence)
+    return Fault("region", group.layers, "wrong only when other layers are not tapped", sample, evidence)

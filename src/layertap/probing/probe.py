@@ -12,7 +12,7 @@ from layertap.runtime.runtime import Runtime
 
 
 @dataclass(frozen=True)
-class Subject:
+class Suspect:
     """A backend, and how it is to run."""
 
     runtime: Runtime
@@ -23,8 +23,8 @@ class Subject:
 class Probe:
     """A graph, loaded with taps on all layers, on some, or on none."""
 
-    def __init__(self, subject: Subject, graph: Graph, taps: bool | Collection[Layer]) -> None:
-        network = plan(graph, [subject.backend], replace(subject.options, debug=taps), subject.runtime)
+    def __init__(self, suspect: Suspect, graph: Graph, taps: bool | Collection[Layer]) -> None:
+        network = plan(graph, [suspect.backend], replace(suspect.options, debug=taps), suspect.runtime)
         self._inputs, self._outputs, self._seen = graph.named_inputs(), graph.named_outputs(), dict[Tensor, Array]()
         self._has_state, self._used = any(map(is_stateful, graph.operations)), False
         own = {tensor.name: tensor for tensor in graph.producers()}
@@ -37,10 +37,10 @@ class Probe:
                     values if by_guid[guid].outputs[slot].dtype == tensor.dtype else tensor.stored(values)
                 )
 
-        self._loaded = subject.runtime.load(network, dump=False)
+        self._loaded = suspect.runtime.load(network, dump=False)
         self._loaded.on_debug(keep)
         self.integer_kernels, self.precision = self._loaded.integer_kernels, self._loaded.precision
-        elsewhere = {layer.name for layer in network.graph.operations if layer.backend != subject.backend}
+        elsewhere = {layer.name for layer in network.graph.operations if layer.backend != suspect.backend}
         #: The layers that the backend can't read, and that the reference ran for it.
         self.stand_ins = {layer for layer in graph.operations if layer.name in elsewhere}
         #: The layers that a delegate took, or None if there is no delegate.

@@ -5,8 +5,8 @@ import numpy as np
 from layertap.base.errors import LayertapError
 from layertap.dialects import dialect, is_stateful
 from layertap.graph import Array, Graph, Layer, Tensor, cut
-from layertap.judging.judge import Values
-from layertap.probing.probe import Probe, Subject
+from layertap.judging.observation import Values
+from layertap.probing.probe import Probe, Suspect
 from layertap.reference import Evaluator, Exact, Expected, Unsupported
 from layertap.reference.allowance import STEPS, for_sum
 from layertap.runtime.options import OptimizerOptions
@@ -14,7 +14,7 @@ from layertap.runtime.options import OptimizerOptions
 _CANDIDATES = {"tflite": ("litert-ref", "litert", "xnnpack"), "onnx": ("onnxruntime", "openvino")}
 
 
-def second_opinion(subject: Subject, graph: Graph, layers: list[Layer], observed: Values) -> tuple[str, list[Expected]]:
+def second_opinion(suspect: Suspect, graph: Graph, layers: list[Layer], observed: Values) -> tuple[str, list[Expected]]:
     """The last of `layers` is the one in question; the others compute inputs of it that weren't observed."""
     layer = layers[-1]
     if any(is_stateful(each) or dialect(each).is_random(each) for each in layers):
@@ -24,10 +24,10 @@ def second_opinion(subject: Subject, graph: Graph, layers: list[Layer], observed
         raise Unsupported("no runtime hands over its tensors")
     sample = {tensor.name: observed[tensor] for tensor in alone.inputs}
     for backend in _CANDIDATES[graph.format]:
-        if backend == subject.backend:
+        if backend == suspect.backend:
             continue
         try:
-            with Probe(Subject(subject.runtime, backend, OptimizerOptions()), alone, False) as probe:
+            with Probe(Suspect(suspect.runtime, backend, OptimizerOptions()), alone, False) as probe:
                 values = probe.run(sample)
         except LayertapError:
             continue

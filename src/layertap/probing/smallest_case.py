@@ -1,17 +1,18 @@
 """Cutting a model down to the fewest layers that still show one finding, or one failure of the runtime."""
 
-import itertools
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from layertap.base.errors import RuntimeFailure
-from layertap.commands.check.graph_check import Evidence
-from layertap.commands.check.inspection import Inspection
-from layertap.dialects import constant_layers, dialect
-from layertap.graph import Array, Graph, Layer, Tensor, ancestors, cut
-from layertap.judging.judge import Judge, Values
-from layertap.judging.layer_record import Record
-from layertap.probing.probe import Probe
+from layertap.dialects import constant_layers, dialect, feedable
+from layertap.graph import Array, Graph, Layer, Tensor, cut, with_ancestors
+from layertap.judging.fault import Fault
+from layertap.judging.judge import Judgement, Rules, judge
+from layertap.judging.layer_record import LayerRecord
+from layertap.judging.observation import Observation, RunFacts, Sample, Values
+from layertap.probing.probe import Probe, Suspect
+from layertap.probing.second_opinion import second_opinion
 from layertap.probing.shrinking import neighbourhoods, shrink
 from layertap.reference.examples import example_values
 
@@ -28,58 +29,55 @@ class Case:
         return dict(zip(self.graph.named_inputs(), self.inputs, strict=True))
 
 
-@dataclass
-class Shown:
-    """How a case goes wrong: either `failure`, or the rest."""
+@dataclass(frozen=True)
+class WrongResult:
+    """How a case comes out wrong."""
 
-    failure: RuntimeFailure | None = None
-    judge: Judge | None = None
-    record: Record | None = None
-    observed: Values | None = None
+    judgement: Judgement
+    record: LayerRecord
+    fault: Fault
+    observed: Values
 
 
 class Reduction:
-    def __init__(self, inspection: Inspection, evidence: Evidence) -> None:
-        self._inspection, self._evidence, self._graph = inspection, evidence, evidence.graph
-        self._producers, self._constant = self._graph.producers(), constant_layers(self._graph)
+    def __init__(
+        self, suspect: Suspect, rules: Rules, graph: Graph, sample: Sample, trouble: Fault | RuntimeFailure
+    ) -> None:
+        """`trouble` showed when `graph` ran on `sample`."""
+        self._suspect, self._rules, self._graph, self._sample, self._trouble = suspect, rules, graph, sample, trouble
+        self._producers, self._feedable = graph.producers(), feedable(graph)
+        self._values: Mapping[Tensor, Array] = {}
         self._all_outputs = False
 
     def smallest(self) -> tuple[Case, list[Layer]] | None:
         """None if it doesn't show again in one inference from a fresh state."""
-        evidence, graph = self._evidence, self._graph
-        sample = next(itertools.islice(evidence.samples, evidence.sample, None))
-        if evidence.finding is None:
-            fed = {tensor: sample[name] for name, tensor in graph.named_inputs().items()}
-            self._values: Mapping[Tensor, Array] = example_values(graph, inputs=fed)
+        graph = self._graph
+        if isinstance(self._trouble, Fault):
+            with Probe(self._suspect, graph, True) as probe:
+                self._values = probe.run(self._sample)
+            blamed = self._trouble.layers
+            starts = neighbourhoods(graph, blamed)
+        else:
+            fed = {tensor: self._sample[name] for name, tensor in graph.named_inputs().items()}
+            self._values = example_values(graph, inputs=fed)
             # Some runtimes fail only once tensors are made outputs.
             self._all_outputs = self.shows(self._case(graph.operations)) is None
-            starts = iter([graph.operations])
-        else:
-            with Probe(self._inspection.subject, graph, True) as probe:
-                self._values = probe.run(sample)
-            starts = neighbourhoods(graph, evidence.layers)
+            blamed, starts = [], iter([graph.operations])
 
-        def shows(layers: list[Layer]) -> Shown | None:
-            return self.shows(self._case(layers))
+        def shows(layers: list[Layer]) -> bool:
+            return self.shows(self._case(layers)) is not None
 
-        moving = (
-            [layer for layer in layers if layer not in self._constant or layer in evidence.layers] for layers in starts
-        )
-        if (start := next(filter(shows, moving), None)) is None:
-            return None
-        layers = shrink(start, evidence.layers, shows)
-        return self._case(layers), layers
+        folded = constant_layers(graph).difference(blamed)
+        for start in starts:
+            moving = [layer for layer in start if layer not in folded]
+            if shows(moving):
+                layers = shrink(moving, blamed, shows)
+                return self._case(layers), layers
+        return None
 
     def _case(self, layers: list[Layer]) -> Case:
         meaning = dialect(self._graph)
-
-        def can_feed(tensor: Tensor) -> bool:
-            return tensor in self._values and meaning.can_tap(tensor) and self._producers[tensor] not in self._constant
-
-        members = {
-            *layers,
-            *ancestors((tensor for layer in layers for tensor in layer.operands), self._producers, can_feed),
-        }
+        members = with_ancestors(layers, self._producers, (self._feedable & self._values.keys()).__contains__)
         read = set() if self._all_outputs else {tensor for layer in members for tensor in layer.operands}
         ends = [
             tensor for layer in layers for tensor in layer.outputs if tensor not in read and meaning.can_tap(tensor)
@@ -96,23 +94,21 @@ class Reduction:
             layer.outputs = [fixed.get(tensor, tensor) for tensor in layer.outputs]
         return Case(small, inputs)
 
-    def shows(self, case: Case) -> Shown | None:
-        """Whether the untouched case goes wrong in the way of the evidence."""
-        evidence, graph = self._evidence, dialect(case.graph).grouped(case.graph)
+    def shows(self, case: Case) -> WrongResult | RuntimeFailure | None:
+        """How the untouched case goes wrong, if it does so in the way of the original."""
+        trouble, graph = self._trouble, dialect(case.graph).grouped(case.graph)
         if not graph.outputs:
             return None
         try:
-            with Probe(self._inspection.subject, graph, False) as probe:
+            with Probe(self._suspect, graph, False) as probe:
                 observed = probe.run(case.sample)
         except RuntimeFailure as failure:
-            original = self._inspection.result.failure
-            return Shown(failure) if evidence.finding is None and original and failure.kind == original.kind else None
-        if evidence.finding is None:
+            return failure if isinstance(trouble, RuntimeFailure) and failure.kind == trouble.kind else None
+        if isinstance(trouble, RuntimeFailure):
             return None
-        judge = Judge(graph, self._inspection.tolerance, evidence.precision, self._inspection.second_opinion(graph))
-        judge.add(observed)
-        for record in judge.records.values():
-            found = record.finding(0)
-            if found and set(found.layers) & set(evidence.finding.layers):
-                return Shown(None, judge, record, observed)
+        observation = Observation(observed, RunFacts(probe.precision, probe.delegated))
+        judgement = judge(graph, [observation], self._rules, functools.partial(second_opinion, self._suspect, graph))
+        for fault in judgement.faults:
+            if not set(fault.indices).isdisjoint(trouble.indices):
+                return WrongResult(judgement, judgement.records[fault.layers[-1]], fault, observed)
         return None

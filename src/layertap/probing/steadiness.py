@@ -6,25 +6,26 @@ from collections.abc import Mapping, Sequence
 from layertap.base.errors import RuntimeFailure
 from layertap.dialects import is_stateful
 from layertap.graph import Array, Graph, Tensor
-from layertap.judging.evidence import Scene
-from layertap.probing.probe import Probe, Subject
+from layertap.judging.fault import Fault
+from layertap.probing.probe import Probe, Suspect
 
 
-def unsteady(subject: Subject, graph: Graph, scenes: Sequence[Scene]) -> set[Tensor]:
+def unsteady(suspect: Suspect, graph: Graph, faults: Sequence[Fault]) -> set[Tensor]:
     """The tensors that change while their layers' inputs don't. Memory that was never set changes with the process."""
     found: set[Tensor] = set()
-    if not scenes or any(map(is_stateful, graph.operations)):
+    evidences = [fault.evidence for fault in faults if fault.evidence and fault.kind != "rounding"]
+    if not evidences or any(map(is_stateful, graph.operations)):
         return found
-    first = scenes[0].observed
+    first = evidences[0].observed
     sample = {name: first[tensor] for name, tensor in graph.named_inputs().items()}
     taps = [layer for layer in graph.operations if not first.keys().isdisjoint(layer.outputs)]
-    backend = subject.runtime.backend(subject.backend)
-    with contextlib.suppress(RuntimeFailure), backend.afresh(), Probe(subject, graph, taps) as probe:
+    backend = suspect.runtime.backend(suspect.backend)
+    with contextlib.suppress(RuntimeFailure), backend.afresh(), Probe(suspect, graph, taps) as probe:
         again = probe.run(sample)
-        for scene in scenes:
-            given = [t for layer in scene.replay.layers for t in layer.operands if t in scene.observed]
-            if _same(scene.observed, again, given) and not _same(scene.observed, again, [scene.tensor]):
-                found.add(scene.tensor)
+        for evidence in evidences:
+            given = [t for layer in evidence.replay.layers for t in layer.operands if t in evidence.observed]
+            if _same(evidence.observed, again, given) and not _same(evidence.observed, again, [evidence.tensor]):
+                found.add(evidence.tensor)
     return found
 
 

@@ -68,6 +68,12 @@ class Expected:
         """The value rounded to the tensor's type."""
         return self._round(self.value)
 
+    def giving(self, value: Array) -> "Expected":
+        """The same tensor with another `value`, in the same unit, and no allowance."""
+        other = Expected(self.tensor, Exact(value), self.precision)
+        other.__dict__["value"] = value
+        return other
+
     def store(self, target: Array) -> Array:
         """Round the value straight into `target`."""
         with np.errstate(all="ignore"):

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from layertap.dialects import constant_layers
 from layertap.graph import Array, Graph, Layer, Tensor
 from layertap.reference.evaluator import Evaluator
 from layertap.reference.tables import knows
@@ -12,12 +11,14 @@ from layertap.reference.tables import knows
 _LARGE = 2**18
 
 
-def large_folds(graph: Graph) -> dict[Tensor, Layer]:
+def large_folds(graph: Graph, constant: Iterable[Layer]) -> dict[Tensor, Layer]:
+    """`constant` is the graph's layers that depend on no input."""
+    outputs = set(graph.outputs)
     return {
         layer.outputs[0]: layer
-        for layer in constant_layers(graph)
+        for layer in constant
         if len(layer.outputs) == 1 and math.prod(layer.outputs[0].shape) > _LARGE
-        if knows(layer) and all(each.constant for each in layer.operands) and layer.outputs[0] not in graph.outputs
+        if knows(layer) and all(tensor.constant for tensor in layer.operands) and layer.outputs[0] not in outputs
     }
 
 

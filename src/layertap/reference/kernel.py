@@ -3,16 +3,13 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from layertap.base import limits
-from layertap.graph import Array, Layer, Tensor
+from layertap.graph import Array, Graph, Layer, Tensor
 from layertap.reference import allowance
-
-if TYPE_CHECKING:
-    from layertap.reference.evaluator import Evaluator
 
 #: What outlives an inference: variables and resources, by their tensor or handle.
 State = dict[Any, Any]
@@ -40,13 +37,27 @@ class Exact:
     steps: float = allowance.STEPS
 
 
+class Caller(Protocol):
+    """What kernels see of the evaluator that calls them."""
+
+    state: State
+    precision: allowance.Precision
+    noise: "np.random.Generator | None"
+    depth: int
+    iterations: int
+
+    def precision_of(self, tensor: Tensor) -> allowance.Precision: ...
+
+    def run(self, graph: Graph, inputs: Sequence[Array]) -> list[Array]: ...
+
+
 @dataclass
 class Call:
     """What a kernel may know beyond its inputs. It gets this by naming a keyword `call`."""
 
     layer: Layer
     stored: Sequence[Array | None]
-    evaluator: "Evaluator"
+    evaluator: Caller
     #: What the runtime under test gave, in real values. Used to pick among valid answers, never to bend one.
     observed: Sequence[Array | None] = ()
     #: The inputs that each body was run on.

@@ -3,12 +3,9 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from layertap.commands.outline import Block
-
-if TYPE_CHECKING:
-    from layertap.judging.maps import View
+from layertap.results.drawing import Block, View
 
 
 @dataclass
@@ -20,7 +17,7 @@ class Entry:
     values: Sequence[float | str | None] = ()
     shades: Sequence[float | None] = ()
     facts: Mapping[str, str | None] = field(default_factory=dict)
-    view: "View | None" = None
+    view: View | None = None
 
 
 @dataclass

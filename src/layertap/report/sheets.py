@@ -4,15 +4,14 @@ from typing import Any
 
 import click
 
-from layertap.commands.compare.command import CompareResult
-from layertap.commands.quant.causes import LOW_DB
 from layertap.report.sheet import Entry, Node, Note, Sheet, joined, layer_key, relative
 from layertap.report.terminal import check as check_terminal
 from layertap.report.terminal import compare as compare_terminal
 from layertap.report.terminal import quant as quant_terminal
 from layertap.report.text import number
 from layertap.results.check import CheckResult, LayerResult
-from layertap.results.quant import LayerLoss, QuantResult
+from layertap.results.compare import CompareResult
+from layertap.results.quant import LOW_DB, LayerLoss, QuantResult
 
 #: An SQNR above this gets no colour.
 _CLEAN_DB = 45.0

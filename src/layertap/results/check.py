@@ -7,6 +7,11 @@ from layertap.results.showable import HasView, Showable
 
 Status = Literal["ok", "fault", "unchecked", "unobserved"]
 Kind = Literal["kernel", "rounding", "overflow", "fusion", "region"]
+Untouched = Literal["identical", "rounding", "differs"]
+
+
+def worse_untouched(a: Untouched | None, b: Untouched | None) -> Untouched | None:
+    return max(a, b, key=(None, "identical", "rounding", "differs").index)
 
 
 @dataclass
@@ -109,7 +114,7 @@ class CheckResult(Showable):
     #: What float32 layers were found to be computed in.
     precision: str = "float32"
     #: How the untouched model compares with the tapped one; None if it wasn't run.
-    untouched: Literal["identical", "rounding", "differs"] | None = None
+    untouched: Untouched | None = None
     findings: list[Finding] = field(default_factory=list)
     layers: list[LayerResult] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)

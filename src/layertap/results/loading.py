@@ -1,7 +1,6 @@
 """JSON results, back as the objects that they were written from."""
 
 import dataclasses
-import importlib
 import json
 import types
 import typing
@@ -10,15 +9,25 @@ from typing import Any
 
 from layertap.base.errors import InputError
 from layertap.base.files import PathLike
+from layertap.results.check import CheckResult
+from layertap.results.compare import CompareResult
+from layertap.results.info import Info
+from layertap.results.quant import QuantResult
+from layertap.results.reduce import ReduceResult
+from layertap.results.run import RunResult
 
 _CLASSES = {
-    "layertap.check/1": "results.check.CheckResult",
-    "layertap.quant/1": "results.quant.QuantResult",
-    "layertap.compare/1": "commands.compare.command.CompareResult",
-    "layertap.run/1": "commands.run.command.RunResult",
-    "layertap.info/1": "commands.info.Info",
-    "layertap.reduce/1": "commands.reduce.command.ReduceResult",
+    "layertap.check/1": CheckResult,
+    "layertap.quant/1": QuantResult,
+    "layertap.compare/1": CompareResult,
+    "layertap.run/1": RunResult,
+    "layertap.info/1": Info,
+    "layertap.reduce/1": ReduceResult,
 }
+
+
+class _Damaged(Exception):
+    """A part of the document doesn't have the form of its field."""
 
 
 def load_result(path: PathLike) -> Any:
@@ -34,10 +43,9 @@ def load_result(path: PathLike) -> Any:
         raise InputError(f"{path} is no result of layertap's. Give a file that --json wrote.")
     if format not in _CLASSES:
         raise InputError(f"{path} has the format {format!r}, which is newer than this layertap. Upgrade layertap.")
-    module, _, name = _CLASSES[format].rpartition(".")
     try:
-        return _built(getattr(importlib.import_module(f"layertap.{module}"), name), document)
-    except (TypeError, AttributeError) as error:
+        return _built(_CLASSES[format], document)
+    except _Damaged as error:
         raise InputError(f"{path} is a damaged result: {error}. Write it again with --json.") from None
 
 
@@ -48,10 +56,25 @@ def _built(kind: Any, value: Any) -> Any:
     if origin in (types.UnionType, typing.Union):
         return _built(arguments[0], value)
     if origin is list:
-        return [_built(arguments[0], each) for each in value]
+        return [_built(arguments[0], item) for item in _required(list, value)]
     if origin is dict:
-        return {key: _built(arguments[1], each) for key, each in value.items()}
+        return {key: _built(arguments[1], item) for key, item in _required(dict, value).items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints = typing.get_type_hints(kind)
-        return kind(**{key: _built(hints[key], each) for key, each in value.items() if key in hints and key[0] != "_"})
+        return _built_dataclass(kind, _required(dict, value))
+    return value
+
+
+def _built_dataclass(kind: type, keys: dict[str, Any]) -> Any:
+    hints, arguments = typing.get_type_hints(kind), {}
+    for field in dataclasses.fields(kind):
+        if field.name in keys and not field.name.startswith("_"):
+            arguments[field.name] = _built(hints[field.name], keys[field.name])
+        elif field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING:
+            raise _Damaged(f"the key {field.name!r} is missing")
+    return kind(**arguments)
+
+
+def _required(container: type, value: Any) -> Any:
+    if not isinstance(value, container):
+        raise _Damaged(f"{str(value)[:40]!r} stands where a {container.__name__} belongs")
     return value

@@ -6,6 +6,10 @@ from typing import Literal
 from layertap.results.showable import HasView, Showable
 
 Kind = Literal["clipping", "coarse", "weights", "bias", "input"]
+#: An own SQNR below this is low: the error is 18% of the signal.
+LOW_DB = 15.0
+#: The SQNR at the output that `keep_in_float` aims for.
+GOAL_DB = 20.0
 
 
 @dataclass

@@ -1,10 +1,8 @@
-"""What results carry beyond their JSON, to be drawn from."""
+"""The parts of a result that are drawn, and not saved."""
 
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
-if TYPE_CHECKING:
-    from layertap.commands.outline import Block
-    from layertap.judging.maps import View
+from layertap.results.drawing import Block, View
 
 
 class HasView:

@@ -1,20 +1,24 @@
 """`check` of some layers, or of a few at a time. Each part is cut out, and fed what the runtime gave before it."""
 
 import contextlib
+import functools
 import math
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from layertap.base.errors import InputError
-from layertap.commands.check.inspection import Inspection
-from layertap.commands.check.merging import merge
+from layertap.commands.check.assemble import assemble, in_order
+from layertap.commands.check.bodies import with_bodies
+from layertap.commands.check.job import Job
+from layertap.commands.check.merging import merged
+from layertap.commands.check.steps import check_live
 from layertap.commands.selection import selected
 from layertap.dialects import dialect
 from layertap.graph import Array, Graph, Layer, Tensor, numpy_type
-from layertap.probing.fusion import Sample
-from layertap.probing.piece_by_piece import Frontier
+from layertap.judging.observation import Sample
+from layertap.probing.piece_by_piece import PieceByPiece
 from layertap.reference import Evaluator, Unsupported
 from layertap.results.check import CheckResult
 
@@ -24,79 +28,92 @@ _COPIES = 3
 _OVERLAP = 3
 
 
-def check_in_parts(
-    inspection: Inspection,
-    graph: Graph,
-    samples: Iterable[Sample],
-    wanted: str | Sequence[str | int] | None,
-    budget: int | None,
-) -> None:
-    total, number, graph = inspection.result, inspection.numbers[graph], dialect(graph).grouped(graph)
-    chosen = [*selected(graph, wanted)] if wanted else graph.operations
+def check_in_parts(job: Job, samples: Iterable[Sample]) -> CheckResult:
+    graph, wanted, budget = dialect(job.graph).grouped(job.graph), job.options.layers, job.options.max_memory
+    chosen = list(selected(graph, wanted)) if wanted else graph.operations
+    results = []
     with tempfile.TemporaryDirectory(prefix="layertap-") as folder:
-        frontier = Frontier(graph, samples, Path(folder))
-        moving = [layer for layer in chosen if layer not in frontier.constant]
+        pieces = PieceByPiece(graph, samples, Path(folder))
+        moving = [layer for layer in chosen if layer not in pieces.constant]
         parts = [moving] if budget is None else _within(moving, _sizes(graph, next(iter(samples))), budget // _COPIES)
-        for part in map(frontier.piece, parts):
-            if not part.outputs:
-                raise InputError("Those layers give nothing that depends on an input. Choose others with --layers.")
-            result, plain = CheckResult(total.model, total.backend), dialect(part).ungrouped(part)
-            result._outline = total._outline
-            own = replace(inspection, result=result, numbers=inspection.numbers | {plain: number}, evidence=[])
-            own.run(plain, _fed(frontier, part, inspection))
-            total.samples, result.notes = 0, [each for each in result.notes if not each.startswith("Integer kernels")]
-            merge(total, result)
-            if result.failure:
+        for layers in parts:
+            results.append(_check_part(job, pieces, pieces.piece(layers)))
+            if results[-1].failure:
                 break
-    if wanted:
-        total.notes.append(f"Only {len(chosen)} of {len(graph.operations)} layers were chosen.")
+    result = functools.reduce(lambda total, part: merged(total, part, 0), results)
+    result.layers = in_order(result.layers, job.numbers[job.graph])
+    result.notes = [note for note in result.notes if not note.startswith("Integer kernels")]
+    left_some_out = len(chosen) < len(graph.operations)
+    if left_some_out:
+        result.notes.append(f"Only {len(chosen)} of {len(graph.operations)} layers were chosen.")
     if len(parts) > 1:
-        total.notes.append(f"To fit --max-memory, it was checked in {len(parts)} parts.")
-    if wanted or len(parts) > 1:
-        total.notes.append("Drift and the run without taps are of each part alone, not of the whole model.")
+        result.notes.append(f"To fit --max-memory, it was checked in {len(parts)} parts.")
+    if left_some_out or len(parts) > 1:
+        result.notes.append("Drift and the run without taps are of each part alone, not of the whole model.")
+    return result
 
 
-def _fed(frontier: Frontier, part: Graph, inspection: Inspection) -> Iterator[Sample]:
-    """A runtime that fails on the way there is the part's failure."""
-    frontier.advance(part, inspection.subject, inspection.stateful)
-    yield from frontier.inputs(part)
+def _check_part(job: Job, pieces: PieceByPiece, part: Graph) -> CheckResult:
+    if not part.outputs:
+        raise InputError("Those layers give nothing that depends on an input. Choose others with --layers.")
+    plain = dialect(part).ungrouped(part)
+    main = check_live(job.suspect, plain, job.numbers[job.graph], _PartSamples(job, pieces, part), job.rules)
+    return assemble(job.label, job.suspect.backend, with_bodies(main, job.suspect, job.numbers, job.rules))
+
+
+@dataclass(frozen=True)
+class _PartSamples:
+    """The runtime computes them on first use, so that a failure on the way there is the part's failure."""
+
+    job: Job
+    pieces: PieceByPiece
+    part: Graph
+
+    def __iter__(self) -> Iterator[Sample]:
+        self.pieces.advance(self.part, self.job.suspect, self.job.rules.stateful)
+        yield from self.pieces.inputs(self.part)
 
 
 def _sizes(graph: Graph, sample: Sample) -> dict[Tensor, int]:
     """In bytes. Those that the file leaves open come from an exact run, which keeps only what is still needed."""
-    sizes = {each: math.prod(each.shape) * numpy_type(each.dtype).itemsize for each in graph.producers()}
+    sizes = {tensor: math.prod(tensor.shape) * numpy_type(tensor.dtype).itemsize for tensor in graph.producers()}
     evaluator = Evaluator()
 
     def step(layer: Layer, values: dict[Tensor, Array]) -> None:
         evaluator.advance([layer], values)
-        sizes.update({each: values[each].nbytes for each in layer.outputs if each in values})
+        sizes.update({tensor: values[tensor].nbytes for tensor in layer.outputs if tensor in values})
 
-    if any(each.dynamic_axes or not each.rank_known for each in sizes):
+    if any(tensor.dynamic_axes or not tensor.rank_known for tensor in sizes):
         with contextlib.suppress(Unsupported):
             evaluator.run(graph, [sample[name] for name in graph.named_inputs()], step)
     return sizes
 
 
 def _within(layers: Sequence[Layer], sizes: dict[Tensor, int], budget: int) -> list[list[Layer]]:
-    def held(part: Iterable[Layer]) -> dict[Tensor, int]:
-        return {
-            each: sizes.get(each, 0) for layer in part for each in (*layer.operands, *layer.outputs) if each in sizes
-        }
+    """The layers in runs whose tensors each fit the budget."""
 
-    needs = {layer: sum(held([layer]).values()) for layer in layers}
-    if layers and needs[largest := max(layers, key=needs.__getitem__)] > budget:
-        least = math.ceil(needs[largest] * _COPIES / 2**20)
+    def held(part: Iterable[Layer]) -> set[Tensor]:
+        return {tensor for layer in part for tensor in (*layer.operands, *layer.outputs) if tensor in sizes}
+
+    def size(tensors: Iterable[Tensor]) -> int:
+        return sum(sizes[tensor] for tensor in tensors)
+
+    largest = max(layers, key=lambda layer: size(held([layer])), default=None)
+    if largest and size(held([largest])) > budget:
+        least = math.ceil(size(held([largest])) * _COPIES / 2**20)
         raise InputError(f"Layer {largest.index} alone needs {least}M. Raise --max-memory, or use a smaller input.")
     parts: list[list[Layer]] = [[]]
-    tensors: dict[Tensor, int] = {}
+    tensors: set[Tensor] = set()
     room = budget
     for layer in layers:
-        new = {each: size for each, size in held([layer]).items() if each not in tensors}
-        if sum(new.values()) > room:
-            starts = (parts[-1][len(parts[-1]) - count :] for count in range(min(_OVERLAP, len(parts[-1])), -1, -1))
-            parts.append(next(each for each in starts if sum(held([*each, layer]).values()) <= budget))
-            tensors, room, new = {}, budget, held([*parts[-1], layer])
+        new = held([layer]) - tensors
+        if size(new) > room:
+            overlap = parts[-1][-_OVERLAP:]
+            while size(held([*overlap, layer])) > budget:
+                del overlap[0]
+            parts.append(overlap)
+            tensors, room, new = set(), budget, held([*overlap, layer])
         parts[-1].append(layer)
         tensors |= new
-        room -= sum(new.values())
+        room -= size(new)
     return parts

@@ -4,53 +4,62 @@ import contextlib
 import functools
 import itertools
 import math
-import os
+import pickle
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from layertap import models
-from layertap.backends.catalog import entry, require_reader
+from layertap.backends.base import Backend
 from layertap.base.errors import InputError
 from layertap.base.files import PathLike
 from layertap.commands import parallel
-from layertap.commands.check.command import CheckOptions, inspected
-from layertap.commands.check.merging import merge
+from layertap.commands.check.job import gather_samples, load, open_job
+from layertap.commands.check.merging import merged
+from layertap.commands.check.options import CheckOptions, backend_name
+from layertap.commands.check.whole import check_job
 from layertap.graph import Graph
-from layertap.inputs import gather, with_loader, with_shapes
 from layertap.results.check import CheckResult
 
 #: Each shard loads the model anew, and is held in memory.
 _LARGEST_SHARD = 64
+#: A cluster's size is not known beforehand.
+_SHARDS_FOR_A_CLUSTER = 8
 
 
-def _open(
-    backend: str, options: CheckOptions, graphs: list[Graph], _: contextlib.ExitStack
-) -> Callable[[Any], CheckResult]:
-    def work(shard: Any) -> CheckResult:
-        with inspected(graphs[0], backend, shard, options) as inspection:
-            return inspection.result
-
-    return work
-
-
-def sharded_check(model: PathLike | Graph, backend: str, inputs: Any, options: CheckOptions) -> CheckResult:
+def check_in_shards(
+    model: PathLike | Graph, backend: str | Backend | None, inputs: Any, options: CheckOptions
+) -> CheckResult:
+    """A backend that is given as an object is pickled, and starts its own worker in each process."""
+    name = backend_name(model, backend, options)
     parallel.validate(options.jobs, options.scheduler)
     if options.stateful or options.observed is not None:
         raise InputError("--stateful and --observed take the samples in order. Leave --jobs and --scheduler out.")
-    graph = model if isinstance(model, Graph) else models.load(model, options.signature)
-    require_reader([backend], graph.format)
-    reading = options.reading(not entry(backend).resizes)
-    data = gather(with_shapes(graph, options.shapes or {}), with_loader(inputs, options.loader), reading)
-    result = CheckResult(graph.name if isinstance(model, Graph) else os.fspath(model), backend, inputs=data.describe())
-    opener = functools.partial(_open, backend, replace(options, loader=None, samples=None, layout=None))
-    job = parallel.packed(opener, [graph], options.signature)
-    samples, size = iter(data), min(_LARGEST_SHARD, math.ceil(len(data) / (options.jobs or 8)))
+    label, graph = load(model, options)
+    data = gather_samples(graph, name, inputs, options)
+    assert data is not None
+    suspect = parallel.pickled(backend if isinstance(backend, Backend) else name, f"The backend {name!r}")
+    opener = functools.partial(_open, suspect, replace(options, loader=None, samples=None, layout=None))
+    work = parallel.packed(opener, [graph], options.signature)
+    samples, size = iter(data), min(_LARGEST_SHARD, math.ceil(len(data) / (options.jobs or _SHARDS_FOR_A_CLUSTER)))
     shards = iter(lambda: list(itertools.islice(samples, size)), [])
     if options.scheduler:
-        parts = parallel.on_cluster(job, options.scheduler, shards)
+        parts = parallel.on_cluster(work, options.scheduler, shards)
     else:
-        parts = parallel.on_processes(job, options.jobs or 1, shards)
-    for part in parts:
-        merge(result, part)
+        parts = parallel.on_processes(work, options.jobs or 1, shards)
+    result = functools.reduce(lambda total, part: merged(total, part, total.samples), parts)
+    result.model, result.inputs = label, data.describe()
     return result
+
+
+def _open(
+    pickled_backend: bytes, options: CheckOptions, graphs: list[Graph], stack: contextlib.ExitStack
+) -> Callable[[Any], CheckResult]:
+    backend = pickle.loads(pickled_backend)
+    if isinstance(backend, Backend):
+        stack.enter_context(backend)
+
+    def work(shard: Any) -> CheckResult:
+        with open_job(graphs[0], backend, shard, options) as job:
+            return check_job(job).result
+
+    return work

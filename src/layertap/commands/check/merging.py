@@ -1,9 +1,41 @@
-"""Adding up the checks of several shards of samples."""
+"""One result from two: of other samples, or of other layers."""
 
-from layertap.commands.check.graph_check import UNTOUCHED_ORDER
-from layertap.results.check import CheckResult, LayerResult
+from dataclasses import replace
+
+from layertap.results.check import CheckResult, LayerResult, Region, worse_untouched
 
 _STATUS_ORDER = ("unobserved", "ok", "unchecked", "fault")
+
+
+def merged(first: CheckResult, second: CheckResult, offset: int) -> CheckResult:
+    """Each layer and region keeps its worst result. The samples of `second` are numbered from `offset`."""
+    layers = {(layer.subgraph, layer.index): layer for layer in first.layers}
+    worse_in_second = set()
+    for layer in second.layers:
+        key, new = (layer.subgraph, layer.index), _renumbered(layer, offset)
+        old = layers.get(key, new)
+        if old is new or _severity(new) > _severity(old):
+            worse_in_second.add(key)
+        layers[key] = _combined(new, old) if key in worse_in_second else _combined(old, new)
+    findings = {(finding.subgraph, *finding.layers): finding for finding in first.findings}
+    for finding in second.findings:
+        place = finding.subgraph, *finding.layers
+        if place not in findings or (finding.subgraph, finding.layers[-1]) in worse_in_second:
+            findings[place] = finding
+    ranked = sorted(first.regions + second.regions, key=_region_severity)
+    regions = {(region.subgraph, *region.layers): region for region in ranked}
+    result = replace(
+        first,
+        samples=offset + second.samples,
+        untouched=worse_untouched(first.untouched, second.untouched),
+        findings=[findings[place] for place in sorted(findings)],
+        layers=list(layers.values()),
+        regions=[regions[place] for place in sorted(regions)],
+        notes=list(dict.fromkeys(first.notes + second.notes)),
+        failure=first.failure or second.failure,
+    )
+    result._outline = first._outline
+    return result
 
 
 def _severity(layer: LayerResult) -> tuple[int, bool, float]:
@@ -11,34 +43,18 @@ def _severity(layer: LayerResult) -> tuple[int, bool, float]:
     return _STATUS_ORDER.index(layer.status), layer.wrong > 0, error / layer.allowance if layer.allowance else error
 
 
-def merge(total: CheckResult, part: CheckResult) -> None:
-    """Add the shard that follows those in `total`. Each layer and region keeps its worst result."""
-    layers = {(each.subgraph, each.index): each for each in total.layers}
-    worse = set()
-    for new in part.layers:
-        if new.worst:
-            new.worst.sample += total.samples
-        if new._view:
-            new._view.sample += total.samples
-        old = layers.setdefault(key := (new.subgraph, new.index), new)
-        kept = layers[key] = max(old, new, key=_severity)
-        kept.drift = max((each.drift for each in (old, new) if each.drift is not None), default=None)
-        kept.hardly_tested = old.hardly_tested and new.hardly_tested
-        if kept is new:
-            worse.add(key)
-    findings = {(each.subgraph, *each.layers): each for each in total.findings}
-    for found in part.findings:
-        place = found.subgraph, *found.layers
-        if place not in findings or (found.subgraph, found.layers[-1]) in worse:
-            findings[place] = found
-    ranked = sorted(
-        total.regions + part.regions, key=lambda each: (each.status == "fault", not each.conclusive, each.error)
-    )
-    regions = {(each.subgraph, *each.layers): each for each in ranked}
-    total.layers, total.findings = [*layers.values()], [findings[each] for each in sorted(findings)]
-    total.regions = [regions[each] for each in sorted(regions)]
-    if not total.samples:
-        total.precision, total.runtime, total._outline = part.precision, part.runtime, part._outline
-    total.untouched = max(total.untouched, part.untouched, key=UNTOUCHED_ORDER.index)
-    total.notes, total.failure = list(dict.fromkeys(total.notes + part.notes)), total.failure or part.failure
-    total.samples += part.samples
+def _region_severity(region: Region) -> tuple[bool, bool, float]:
+    return region.status == "fault", not region.conclusive, region.error
+
+
+def _renumbered(layer: LayerResult, offset: int) -> LayerResult:
+    result = replace(layer, worst=layer.worst and replace(layer.worst, sample=layer.worst.sample + offset))
+    result._view = layer._view and replace(layer._view, sample=layer._view.sample + offset)
+    return result
+
+
+def _combined(worse: LayerResult, other: LayerResult) -> LayerResult:
+    drifts = [layer.drift for layer in (worse, other) if layer.drift is not None]
+    result = replace(worse, drift=max(drifts, default=None), hardly_tested=worse.hardly_tested and other.hardly_tested)
+    result._view = worse._view
+    return result

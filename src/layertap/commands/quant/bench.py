@@ -16,7 +16,7 @@ from layertap.dialects import constant_layers, dialect
 from layertap.dialects.quantized import can_convert, conversion
 from layertap.graph import Array, Graph, Layer, Tensor, ancestors, input_layer, output_layer
 from layertap.inputs.arrays import convert, real
-from layertap.probing.probe import Probe, Subject
+from layertap.probing.probe import Probe, Suspect
 from layertap.reference import Evaluator, Unsupported
 
 Values = dict[Tensor, Array]
@@ -70,13 +70,13 @@ def folding(graph: Graph) -> Callable[[list[Layer]], list[Layer]]:
     return with_constants
 
 
-def quiet_probe(subject: Subject, graph: Graph, taps: bool | Collection[Layer]) -> Probe:
+def quiet_probe(suspect: Suspect, graph: Graph, taps: bool | Collection[Layer]) -> Probe:
     """A runtime in this process would greet on the standard error."""
     with _loading, open(os.devnull, "wb") as nowhere:
         saved = os.dup(2)
         try:
             os.dup2(nowhere.fileno(), 2)
-            return Probe(subject, graph, taps)
+            return Probe(suspect, graph, taps)
         finally:
             os.dup2(saved, 2)
             os.close(saved)
@@ -85,8 +85,8 @@ def quiet_probe(subject: Subject, graph: Graph, taps: bool | Collection[Layer]) 
 class Bench:
     """The pair on its runtimes. What `run` returns is valid until the next `run`."""
 
-    def __init__(self, pair: Pair, subject: Subject, fast: Subject, stack: contextlib.ExitStack) -> None:
-        self.pair, self._model = pair, stack.enter_context(quiet_probe(subject, pair.graph, True))
+    def __init__(self, pair: Pair, suspect: Suspect, fast: Suspect, stack: contextlib.ExitStack) -> None:
+        self.pair, self._model = pair, stack.enter_context(quiet_probe(suspect, pair.graph, True))
         self._feeds: dict[str, tuple[Tensor, Tensor]] = {}
         if twins := pair.twins:
             taps = [match.chain[-1].layer for match in twins.matches.values()]

@@ -15,10 +15,8 @@ from layertap.commands.quant.units import real_values
 from layertap.dialects.quantized import FIXED_RANGE
 from layertap.graph import Array, Constant, Layer, numpy_type
 from layertap.reference import Evaluator, Unsupported
-from layertap.results.quant import Kind, LayerLoss, LossFinding
+from layertap.results.quant import LOW_DB, Kind, LayerLoss, LossFinding
 
-#: An own SQNR below this is low: the error is 18% of the signal.
-LOW_DB = 15.0
 #: A cause must by itself make half of that much noise.
 _CAUSE_DB = LOW_DB + 3
 #: Converters give a range of about 1e-6 to a tensor that is 0 in exact arithmetic.

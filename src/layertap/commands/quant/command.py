@@ -84,8 +84,8 @@ def quant(
     setup = Setup(name, chosen.backend_options or {}, chosen.python, chosen.timeout)
     total = Tally()
     with contextlib.ExitStack() as stack:
-        subject, fast = setup.subjects(graph.format, stack)
-        bench, result.runtime = Bench(pair, subject, fast, stack), subject.runtime.backend(name).version()
+        suspect, fast = setup.suspects(graph.format, stack)
+        bench, result.runtime = Bench(pair, suspect, fast, stack), suspect.runtime.backend(name).version()
         parts = _tallies(
             bench,
             _shards(data, total),
@@ -107,7 +107,7 @@ def quant(
         _summarize(result, pair, total, data, labels)
         if result.interrupted:
             # The interrupted inference still holds the runtime's memory.
-            bench = Bench(pair, *setup.subjects(graph.format, stack), stack)
+            bench = Bench(pair, *setup.suspects(graph.format, stack), stack)
         low, done = causes.suspects(pair, result.layers), sorted(total.answers)
         spread = done[:: math.ceil(len(done) / _CLOSER_LOOK)]
         worst = sorted(low.values(), key=lambda row: row.own_sqnr_db or 0)[:4]

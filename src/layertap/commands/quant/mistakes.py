@@ -1,7 +1,6 @@
 """Quantization mistakes that show without any data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,14 +8,7 @@ from layertap.commands.quant.units import Unit, units
 from layertap.dialects import dialect
 from layertap.dialects.quantized import DATA_AND_BIAS
 from layertap.graph import Graph, limits
-
-
-@dataclass
-class Mistake:
-    index: int | None
-    operator: str
-    tensor: str
-    problem: str
+from layertap.results.info import Mistake
 
 
 def _problems(unit: Unit) -> Iterator[tuple[str, str]]:

@@ -12,10 +12,8 @@ from layertap.commands.quant.figures import comparable
 from layertap.commands.quant.statistics import decibels
 from layertap.dialects.quantized import can_convert, conversion
 from layertap.graph import Array, Graph, Layer
-from layertap.probing.probe import Subject
-from layertap.results.quant import QuantResult
-
-GOAL_DB = 20.0
+from layertap.probing.probe import Suspect
+from layertap.results.quant import GOAL_DB, QuantResult
 
 
 def _simulated(twin: Graph, chosen: Collection[Point]) -> Graph:
@@ -37,17 +35,17 @@ def _simulated(twin: Graph, chosen: Collection[Point]) -> Graph:
     return Graph(layers, format=twin.format)
 
 
-def add_sensitivity(result: QuantResult, pair: Pair, subject: Subject, samples: Sequence[Mapping[str, Array]]) -> None:
+def add_sensitivity(result: QuantResult, pair: Pair, suspect: Suspect, samples: Sequence[Mapping[str, Array]]) -> None:
     assert pair.twins
     twin, inputs = pair.twins.graph, [twin_inputs(pair, given) for given in samples]
     if twin.format == "onnx":
         # Otherwise it would fuse the simulated rounding with the layers around it.
-        subject = replace(
-            subject, options=replace(subject.options, model_options={subject.backend: {"level": "disable"}})
+        suspect = replace(
+            suspect, options=replace(suspect.options, model_options={suspect.backend: {"level": "disable"}})
         )
 
     def outputs(chosen: Collection[Point]) -> list[list[Array]]:
-        with quiet_probe(subject, _simulated(twin, chosen), False) as probe:
+        with quiet_probe(suspect, _simulated(twin, chosen), False) as probe:
 
             def run(sample: Mapping[str, Array]) -> list[Array]:
                 values = probe.run(sample)

@@ -12,7 +12,7 @@ from layertap.commands.quant.bench import Bench, Pair
 from layertap.commands.quant.shard import Shard, Tally, tally
 from layertap.commands.quant.statistics import fastest
 from layertap.graph import Graph
-from layertap.probing.probe import Subject
+from layertap.probing.probe import Suspect
 from layertap.runtime.options import OptimizerOptions
 from layertap.runtime.runtime import Runtime
 
@@ -24,16 +24,16 @@ class Setup:
     python: str | None
     timeout: float
 
-    def subjects(self, format: str, stack: contextlib.ExitStack) -> tuple[Subject, Subject]:
+    def suspects(self, format: str, stack: contextlib.ExitStack) -> tuple[Suspect, Suspect]:
         """For the quantized model, and for float ones. The default runtime runs here, where no tensor is piped."""
         name = DEFAULT_BACKENDS[format]
         here = stack.enter_context(Runtime(isolate=False))
-        fast = Subject(here, name, OptimizerOptions(model_options={name: {"lend": "1"}} if name == "xnnpack" else {}))
+        fast = Suspect(here, name, OptimizerOptions(model_options={name: {"lend": "1"}} if name == "xnnpack" else {}))
         if entry(self.backend).name == name and not self.python and not self.backend_options:
             return fast, fast
         apart = stack.enter_context(Runtime(python=self.python, timeout=self.timeout))
-        return Subject(apart, self.backend, OptimizerOptions(model_options={self.backend: self.backend_options})), fast
+        return Suspect(apart, self.backend, OptimizerOptions(model_options={self.backend: self.backend_options})), fast
 
     def open(self, graphs: list[Graph], stack: contextlib.ExitStack) -> Callable[[Shard], Tally]:
         pair = Pair(graphs[0], graphs[1] if graphs[1:] else None, "The twin")
-        return functools.partial(tally, Bench(pair, *self.subjects(pair.graph.format, stack), stack), kernel=fastest())
+        return functools.partial(tally, Bench(pair, *self.suspects(pair.graph.format, stack), stack), kernel=fastest())

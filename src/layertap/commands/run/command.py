@@ -2,19 +2,19 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from layertap.base.errors import InputError, RuntimeFailure
-from layertap.commands.run.scan import Flag, Health
+from layertap.commands.run.scan import Health
 from layertap.dialects import is_stateful
-from layertap.dumps.profile import Profile
 from layertap.dumps.snapshot import Entry, Snapshot
 from layertap.graph import DEBUG, INPUT, Array, Graph, Tensor
 from layertap.inputs import Samples
 from layertap.passes.add_debug import without_debug
+from layertap.results.run import OutputSummary, RunResult
 from layertap.runtime.network import Network
 from layertap.runtime.optimize import plan
 from layertap.runtime.options import OptimizerOptions
@@ -22,46 +22,6 @@ from layertap.runtime.runtime import Runtime
 
 Sample = Mapping[str, Array]
 _SHOWN_VALUES = 8
-
-
-@dataclass
-class OutputSummary:
-    """One output, in the last sample."""
-
-    name: str
-    dtype: str
-    shape: list[int]
-    first: list[Any]
-    min: float | None = None
-    max: float | None = None
-    #: The flat position of the largest value.
-    argmax: int | None = None
-
-
-@dataclass
-class RunResult:
-    model: str
-    inputs: dict[str, str]
-    samples: int
-    #: How many layers each backend ran.
-    backends: dict[str, int] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    prepare_seconds: float = 0.0
-    #: The runtimes' own time for each timed inference.
-    run_seconds: list[float] = field(default_factory=list)
-    outputs: list[OutputSummary] = field(default_factory=list)
-    flags: list[Flag] = field(default_factory=list)
-    #: Whether the flags cover every layer, or the outputs alone.
-    scanned: Literal["layers", "outputs"] = "layers"
-    _profile: Profile | None = None
-
-    @property
-    def verdict(self) -> Literal["ok", "fault"]:
-        return "fault" if any(flag.is_finding for flag in self.flags) else "ok"
-
-    @property
-    def profile(self) -> Profile | None:
-        return self._profile
 
 
 @dataclass(frozen=True)

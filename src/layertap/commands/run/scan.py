@@ -1,37 +1,14 @@
 """Signs of trouble that show without a reference: NaN, infinity, overflow, and dead or saturated tensors."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from layertap.graph import Array, Graph, Layer, Tensor, limits
+from layertap.results.run import Flag, Kind
 
-Kind = Literal["nan", "infinity", "overflow", "zero", "saturated"]
 _LARGEST = {"float16": 65504.0, "float32": float(np.finfo(np.float32).max)}
 _SATURATED_SHARE = 0.5
-
-
-@dataclass
-class Flag:
-    """The first layer that has this kind of trouble."""
-
-    kind: Kind
-    layer: str
-    index: int | None
-    operator: str
-    tensor: str
-    sample: int
-    #: How many of its elements have it, and how many there are.
-    count: int
-    elements: int
-    #: How many layers have it, in all.
-    layers: int = 1
-
-    @property
-    def is_finding(self) -> bool:
-        return self.kind in ("nan", "infinity", "overflow")
 
 
 def _counts(tensor: Tensor, values: Array) -> dict[Kind, int]:

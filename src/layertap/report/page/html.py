@@ -11,11 +11,11 @@ import jinja2
 import numpy as np
 
 from layertap import __version__
-from layertap.judging.maps import View
 from layertap.report.exports.json import strict
 from layertap.report.sheet import Node, Sheet
 from layertap.report.sheets import sheet
 from layertap.report.text import plain, short
+from layertap.results.drawing import View
 
 _SCRIPTS = ("common.js", "graph.js", "plot.js", "table.js", "maps.js", "detail.js", "main.js")
 _OPEN_FINDINGS = 4

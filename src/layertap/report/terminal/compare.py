@@ -2,8 +2,8 @@
 
 import click
 
-from layertap.commands.compare.command import CompareResult, Row
 from layertap.report.text import count, names, number, plain, short, table
+from layertap.results.compare import CompareResult, Row
 
 _MOST_ROWS = 25
 

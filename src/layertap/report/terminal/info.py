@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from layertap.base.wording import ranges
-from layertap.commands.info import Info, Operand, Support
 from layertap.report.text import count, plain, short, table
+from layertap.results.info import Info, Operand, Support
 
 _QUANTIZED = {"uint8": "TENSOR_QUANT8_ASYMM", "int8": "TENSOR_QUANT8_ASYMM_SIGNED", "int16": "TENSOR_QUANT16_SYMM"}
 _MOST_LINES = 8

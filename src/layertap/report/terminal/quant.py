@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 import click
 
-from layertap.commands.quant.sensitivity import GOAL_DB
 from layertap.report.text import count, fed, names, plain, short, table
-from layertap.results.quant import LayerLoss, QuantResult
+from layertap.results.quant import GOAL_DB, LayerLoss, QuantResult
 
 _MOST_ROWS = 10
 _LABELS = {"ok": ("OK", "green"), "fault": ("FAULT", "red"), "incomplete": ("INCOMPLETE", "yellow")}

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import click
 
 from layertap.base.wording import ranges
-from layertap.commands.reduce.command import ReduceResult, Reproducer
 from layertap.report.terminal import check as check_terminal
 from layertap.report.text import count, plain, short
+from layertap.results.reduce import ReduceResult, Reproducer
 
 _FAILURES = {"refused": "is refused", "crashed": "crashes the runtime", "hung": "hangs the runtime"}
 _SCRAMBLED = {

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 import click
 
-from layertap.commands.run.command import OutputSummary, RunResult
-from layertap.commands.run.scan import Flag
 from layertap.dumps.profile import Profile
 from layertap.report.text import count, fed, plain, short, table
+from layertap.results.run import Flag, OutputSummary, RunResult
 
 _KINDS = {
     "nan": "NaN",

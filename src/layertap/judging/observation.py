@@ -1,0 +1,41 @@
+"""What was seen of one inference, live or in a dump."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from layertap.graph import Array, Layer, Tensor
+from layertap.judging.exact_run import ExactRun
+
+#: The inputs of one inference, by name.
+Sample = Mapping[str, Array]
+Values = Mapping[Tensor, Array]
+#: For floats that were printed as text: how far that may have moved them, relative and absolute.
+Blur = Mapping[Tensor, tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class RunFacts:
+    """What the runtime, or its dump, says of how it ran the graph."""
+
+    #: What it computes float32 layers in, if that is something else.
+    precision: str | None = None
+    #: The layers that a delegate took, or None if there is no delegate.
+    delegated: Collection[Layer] | None = None
+    #: The layers that the backend can't read, and that the reference ran for it.
+    stand_ins: Collection[Layer] = ()
+    #: How many integer kernels it chose without taps, and with them.
+    integer_kernels: tuple[int, int | None] | None = None
+    #: Whether it is a dump's word, and no runtime here has run the model.
+    recorded: bool = False
+
+
+@dataclass(frozen=True)
+class Observation:
+    #: The inputs, and any of the tensors that follow from them.
+    values: Values
+    facts: RunFacts
+    blur: Blur = field(default_factory=dict)
+    #: What the model gave without taps, if it was run so.
+    untouched: Values | None = None
+    #: The exact run on the same inputs, if drift is wanted.
+    exact_run: ExactRun | None = None
