@@ -7,10 +7,10 @@ from importlinter.application import contract_utils
 
 
 class NoCircles(Contract):
-    ignore_imports = fields.SetField(subfield=fields.ImportExpressionField(), required=False)
+    ignored_imports = fields.SetField(subfield=fields.ImportExpressionField(), required=False)
 
     def check(self, graph, verbose):
-        contract_utils.remove_ignored_imports(graph, self.ignore_imports, contract_utils.AlertLevel.ERROR)
+        contract_utils.remove_ignored_imports(graph, self.ignored_imports, contract_utils.AlertLevel.ERROR)
         imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
         try:
             graphlib.TopologicalSorter(imports).prepare()

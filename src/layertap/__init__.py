@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from layertap.base.version import __version__ as __version__
 
 # Each name is imported on first use, so that the command line starts its worker before NumPy has loaded.
 _HOMES = {

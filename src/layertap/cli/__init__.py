@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from layertap import __version__
 from layertap.base.errors import LayertapError, LayertapWarning, RuntimeFailure
+from layertap.base.version import __version__
 from layertap.cli.backends import backends
 from layertap.cli.check import check
 from layertap.cli.compare import compare

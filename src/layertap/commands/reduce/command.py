@@ -12,9 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from layertap import models
 from layertap.backends.base import Backend
-from layertap.backends.snippets import snippet
 from layertap.base.errors import InputError, RuntimeFailure
 from layertap.base.files import PathLike, safe_name, scratch_beside, writing
 from layertap.commands.check.job import Job, open_job
@@ -97,8 +95,7 @@ def _saved(job: Job, made: Reproducer, case: Case, shown: Shown, folder: Path) -
     folder.mkdir(parents=True, exist_ok=True)
     with scratch_beside(folder / "new") as scratch:
         scratch.mkdir()
-        content = models.runnable(case.graph, for_one=backend.name == "onert")
-        assert isinstance(content, bytes)
+        content = backend.model_file(case.graph)
         model = f"model.{'circle' if content[4:8] == b'CIR0' else case.graph.format}"
         (scratch / model).write_bytes(content)
         for name, arrays in (("inputs", case.sample), ("expected", _exact_outputs(case, shown))):
@@ -124,7 +121,7 @@ def _script(job: Job, made: Reproducer, case: Case, shown: Shown, model: str) ->
     what = shown.reason if isinstance(shown, RuntimeFailure) else shown.fault.summary
     script = Script(
         f"{' + '.join(made.operators)} on {backend.name} ({backend.version()}): {' '.join(what.split())}.",
-        snippet(backend.name, job.suspect.options.model_options.get(backend.name, {})).rstrip(),
+        backend.reproducer(job.suspect.options.model_options.get(backend.name, {})).rstrip(),
         model,
         [array_key(tensor.name) for tensor in case.graph.inputs],
         [array_key(tensor.name) for tensor in case.graph.outputs],

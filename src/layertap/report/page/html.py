@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from layertap import __version__
+from layertap.base.version import __version__
 from layertap.report.exports.json import strict
 from layertap.report.sheet import Node, Sheet
 from layertap.report.sheets import sheet

@@ -1,0 +1,3 @@
+"""The release of layertap."""
+
+__version__ = "0.1.0"
