@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import layertap as lt
+from layertap.dialects import constant_layers
 from layertap.models import streaming
 from layertap.reference import folding, slicing
 from layertap.report.terminal.check import render
@@ -45,7 +46,8 @@ def test_float16_weights_that_are_widened_on_demand_give_the_same_figures(shared
     path, feeds = corpus(shared, "face_detection_fp16")
     usual = lt.check(path, inputs=feeds)
     monkeypatch.setattr(folding, "_LARGE", 0)
-    assert len(folding.large_folds(lt.load(path))) == 74
+    graph = lt.load(path)
+    assert len(folding.large_folds(graph, constant_layers(graph))) == 74
     assert_alike(lt.check(path, inputs=feeds), usual)
 
 
