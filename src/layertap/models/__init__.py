@@ -77,7 +77,7 @@ def _read(content: Any, path: Path, signature: str | None, on_disk: bool) -> Gra
 
 
 def _within_limits(graph: Graph, path: Path) -> Graph:
-    for tensor in (tensor for each in (graph, *graph.bodies()) for tensor in each.tensors()):
+    for tensor in (tensor for part in (graph, *graph.bodies()) for tensor in part.tensors()):
         if (tensor.constant is None or len(tensor.shape) > limits.AXES) and (reason := limits.too_large(tensor.shape)):
             raise InputError(f"{path}: tensor {tensor.name!r} {reason}. Export the model for a smaller input.")
     return graph
@@ -91,8 +91,8 @@ def save(graph: Graph, path: PathLike) -> None:
             write_parts(stream, parts)
         return
     # Under a name of its own, so that no earlier model loses its weights.
-    names = (Path(f"{path}{f'.{n}' * (n > 1)}.data") for n in itertools.count(1))
-    content, weights = _format("onnx").write(graph, (data := next(each for each in names if not each.exists())).name)
+    names = (Path(f"{path}.{n}.data" if n > 1 else f"{path}.data") for n in itertools.count(1))
+    content, weights = _format("onnx").write(graph, (data := next(name for name in names if not name.exists())).name)
     with atomic_write(path) as stream, atomic_write(data) if weights else contextlib.nullcontext(stream) as beside:
         stream.write(content)
         write_parts(beside, weights)

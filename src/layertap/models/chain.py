@@ -70,7 +70,9 @@ def _with_distinct_names(graphs: list[Graph]) -> list[Graph]:
     distinct = []
     for model, graph in enumerate(graphs):
         graph = graph.copy()
-        renamed = {each: replace(each, name=f"{model}:{each.name}") for each in graph.tensors() if each.name in taken}
+        renamed = {
+            tensor: replace(tensor, name=f"{model}:{tensor.name}") for tensor in graph.tensors() if tensor.name in taken
+        }
         graph.replace_uses(renamed)
         for layer in graph.layers:
             layer.outputs = [renamed.get(tensor, tensor) for tensor in layer.outputs]
@@ -81,7 +83,7 @@ def _with_distinct_names(graphs: list[Graph]) -> list[Graph]:
 
 def _bridge(graph: Graph, source: Tensor, target: Tensor, where: Path) -> Layer | None:
     """ONE converts between the types of connected models. None if they agree."""
-    convertible = all(each.quantization or each.dtype == "float32" for each in (source, target))
+    convertible = all(tensor.quantization or tensor.dtype == "float32" for tensor in (source, target))
     same = (source.dtype, source.quantization) == (target.dtype, target.quantization)
     if source.shape != target.shape or not (same or convertible):
         raise InputError(f"{where} connects {source.describe()} to {target.describe()}. Mend model-connect.")

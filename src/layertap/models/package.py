@@ -115,13 +115,13 @@ def _read(package: _Folder, read_model: Callable[[Path, bytes | None], Graph]) -
             for line in package.text(f"metadata/{configs[0]}").decode("utf-8-sig", "replace").splitlines()
         )
         graph.settings = {
-            key.strip(): value.strip() for key, found, value in (each.partition("=") for each in lines) if found
+            key.strip(): value.strip() for key, found, value in (line.partition("=") for line in lines) if found
         }
     return graph
 
 
 def _strings(manifest: dict[str, Any], key: str, where: Path) -> list[str]:
     values = manifest.get(key, [])
-    if not isinstance(values, list) or not all(isinstance(each, str) for each in values):
+    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
         raise InputError(f'{where}: "{key}" must be a list of strings. Mend it.')
     return values

@@ -17,7 +17,7 @@ Parts = Sequence[Any]
 
 
 def write_parts(stream: BinaryIO, parts: Iterable[Any]) -> None:
-    for part in (np.frombuffer(each, np.uint8) for each in parts):
+    for part in (np.frombuffer(given, np.uint8) for given in parts):
         for piece in (part[start : start + _STEP] for start in range(0, part.size, _STEP)):
             stream.write(piece.data)
             release(piece)

@@ -31,7 +31,7 @@ def is_conversion(layer: Layer) -> bool:
 def fold_float_constants(graph: Graph) -> None:
     """Make plain constants of the float32 results of constant layers, so that they can be rounded once."""
     folded, values, evaluator = constant_layers(graph), dict[Tensor, Array](), Evaluator()
-    for layer in (each for each in graph.operations if each in folded):
+    for layer in (layer for layer in graph.operations if layer in folded):
         with contextlib.suppress(Unsupported):
             evaluator.advance([layer], values)
     constants = {

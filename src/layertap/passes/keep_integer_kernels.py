@@ -23,7 +23,7 @@ def keep_integer_kernels(graph: Graph) -> tuple[Graph, dict[int, Tensor]]:
             tensor
             and tensor.dtype == "int8"
             and tensor.quantization
-            and {each.is_operation for each in users[tensor]} == {True, False}
+            and {user.is_operation for user in users[tensor]} == {True, False}
         ):
             layers += _detour(layer, tensor)
             real[tensor] = layers[-1].operands[0]

@@ -35,7 +35,9 @@ def move_permutes_up(graph: Graph) -> bool:
                 in_front.setdefault(layer, []).append(copy)
                 pending.append(copy)
         layer.rewire(moved)
-    graph.layers = [each for layer in graph.layers for each in (*in_front.get(layer, ()), layer) if each not in gone]
+    graph.layers = [
+        placed for layer in graph.layers for placed in (*in_front.get(layer, ()), layer) if placed not in gone
+    ]
     return bool(gone)
 
 

@@ -11,12 +11,12 @@ Pass = Callable[[Graph], bool]
 def run_passes(graph: Graph, *passes: Pass) -> bool:
     """Run each pass once. A pass only rewires; layers that it leaves unused are removed here."""
     changed = False
-    for each in passes:
-        if each(graph):
+    for rewrite in passes:
+        if rewrite(graph):
             changed, graph.origin = True, None
             _sweep(graph)
             if problem := graph.problem():
-                raise AssertionError(f"The pass {getattr(each, '__name__', each)} broke the graph: {problem}")
+                raise AssertionError(f"The pass {getattr(rewrite, '__name__', rewrite)} broke the graph: {problem}")
     return changed
 
 

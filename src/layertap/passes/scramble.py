@@ -20,7 +20,7 @@ def scrambled(graph: Graph, seed: int | None) -> Graph:
     def copy(graph: Graph) -> Graph:
         graph = dialect(graph).ungrouped(graph).copy()
         weights = {tensor for layer in graph.operations for tensor in dialect(graph).weights(layer)}
-        for tensor in (each for each in graph.tensors() if each not in tensors):
+        for tensor in (tensor for tensor in graph.tensors() if tensor not in tensors):
             tensors[tensor] = replace(tensor, name=f"t{next(numbers)}", source=None)
             if tensor.data is not None:
                 values = _like(tensor, tensor.data, random) if random and tensor in weights else tensor.data

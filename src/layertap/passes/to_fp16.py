@@ -30,15 +30,20 @@ def to_fp16(graph: Graph) -> bool:
 
     for layer in graph.layers:
         if layer.is_operation and layer not in folded and meaning.takes_any_float(layer):
-            layer.inputs = [narrow(each) if each and each.dtype == "float32" else each for each in layer.inputs]
-            results = {each: retyped(each, "float16", each.name) for each in layer.outputs if each.dtype == "float32"}
-            layer.outputs = [results.get(each, each) for each in layer.outputs]
+            layer.inputs = [
+                narrow(operand) if operand and operand.dtype == "float32" else operand for operand in layer.inputs
+            ]
+            results = {
+                output: retyped(output, "float16", output.name) for output in layer.outputs if output.dtype == "float32"
+            }
+            layer.outputs = [results.get(output, output) for output in layer.outputs]
             half |= results
             computed_in_half.update(results)
         else:
             inputs = enumerate(layer.inputs)
             layer.inputs = [
-                widen(each, slot, layer) if each and each in computed_in_half else each for slot, each in inputs
+                widen(operand, slot, layer) if operand and operand in computed_in_half else operand
+                for slot, operand in inputs
             ]
         layers.append(layer)
     graph.layers = layers

@@ -58,10 +58,10 @@ class _Assignment:
         # Layers of constants go with what reads them, and inputs and outputs with their neighbours.
         users, producers = graph.consumers(), graph.producers()
         for layer in reversed(graph.layers):
-            readers = [each for tensor in layer.outputs for each in users[tensor]]
+            readers = [user for tensor in layer.outputs for user in users[tensor]]
             near = [*readers, *(producers[tensor] for tensor in layer.operands if tensor in producers)]
             layer.backend = layer.backend or next(
-                (each.backend for each in near if each.backend), self.backends[0].name
+                (neighbour.backend for neighbour in near if neighbour.backend), self.backends[0].name
             )
 
     def _place(self, layer: Layer) -> list[Layer]:
@@ -74,9 +74,9 @@ class _Assignment:
             if self.reduced and is_narrow(layer):
                 before, wide, after = compute_in_fp32(self.graph, layer)
                 if (reason := self.trials.part(backend, [wide])) is None:
-                    wrapped = [each for cast in before for each in self._place(cast)]
+                    wrapped = [placed for cast in before for placed in self._place(cast)]
                     wrapped += self._settle([wide], backend, refusals)
-                    return wrapped + [each for cast in after for each in self._place(cast)]
+                    return wrapped + [placed for cast in after for placed in self._place(cast)]
             refusals[backend.name] = reason
         if (glue or dialect(layer).only_on_reference(layer)) and self.trials.part(self.reference, [layer]) is None:
             return self._settle([layer], self.reference, {} if glue else refusals)

@@ -45,8 +45,8 @@ class DumpFolder:
         """Take the next free id. Renaming the graph claims it, also against another process."""
         self.id = lowest_id
         with self._trying():
-            taken = [int(found[1]) for each in self._path.iterdir() if (found := _OF_A_NETWORK.fullmatch(each.name))]
-            self.id = max([lowest_id, *(each + 1 for each in taken)])
+            taken = [int(found[1]) for file in self._path.iterdir() if (found := _OF_A_NETWORK.fullmatch(file.name))]
+            self.id = max([lowest_id, *(number + 1 for number in taken)])
             while not move_if_free(self._pending, self._path / f"{self.id}_networkgraph.dot"):
                 self.id += 1
 

@@ -86,7 +86,7 @@ class LoadedNetwork:
     def delegated(self) -> list[Layer] | None:
         """The layers that a delegate took, or None if there is no delegate."""
         lists = [program.delegated for _, program in self._programs if program.delegated is not None]
-        return [layer for each in lists for layer in each] if lists else None
+        return [layer for taken in lists for layer in taken] if lists else None
 
     @property
     def integer_kernels(self) -> int | None:
@@ -129,7 +129,7 @@ class LoadedNetwork:
         self.seconds, starts = 0.0, []
         for (partition, program), (reads, writes) in zip(self._programs, self._ends, strict=True):
             starts.append(time.perf_counter())
-            results = program.run([values[each] for each in reads], [exported.get(each) for each in writes])
+            results = program.run([values[tensor] for tensor in reads], [exported.get(tensor) for tensor in writes])
             values.update(zip(writes, results, strict=True))
             self.seconds += program.seconds
             self._emit(partition.taps if recorded else [], values)
@@ -160,7 +160,7 @@ class LoadedNetwork:
             else:
                 pairs = zip(operations, program.layer_seconds, strict=True)
                 timed = [
-                    (Span(each.name, "layer", partition.backend, each.operator, each.guid), s) for each, s in pairs
+                    (Span(layer.name, "layer", partition.backend, layer.operator, layer.guid), s) for layer, s in pairs
                 ]
             for position, (span, seconds) in enumerate(timed):
                 self._spans.setdefault((number, position), span).add(start, seconds)

@@ -96,7 +96,7 @@ def _wanted_taps(graph: Graph, options: OptimizerOptions) -> set[str] | None:
     chosen: Collection[Layer | str | int] = [options.debug] if isinstance(options.debug, str) else options.debug or ()
     known: dict[str | int | None, Layer] = {layer.name: layer for layer in reversed(graph.layers)}
     known |= {layer.index: layer for layer in graph.operations}
-    keys = [each.name if isinstance(each, Layer) else each for each in chosen]
+    keys = [choice.name if isinstance(choice, Layer) else choice for choice in chosen]
     for key in keys:
         if key not in known:
             raise InputError(f"The graph has no layer {key!r} to debug. Give a layer's name or its index.")

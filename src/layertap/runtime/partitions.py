@@ -31,7 +31,7 @@ def split(graph: Graph, taps: Sequence[Tensor]) -> list[Partition]:
     users, tapped = graph.consumers(), set(taps)
     partitions = []
     for backend, group in itertools.groupby(
-        (each for each in graph.operations if each not in folded), lambda each: each.backend
+        (layer for layer in graph.operations if layer not in folded), lambda layer: layer.backend
     ):
         own = set(group)
         needs = [tensor for layer in own for tensor in layer.operands]

@@ -19,7 +19,7 @@ class Trials:
         self._producers = graph.producers()
         self._position = {layer: position for position, layer in enumerate(graph.layers)}
         # A made-up height or length of 1 would fail for no fault of the runtime's.
-        self._has_sizes = all(each.rank_known and set(each.dynamic_axes) <= {0} for each in graph.inputs)
+        self._has_sizes = all(tensor.rank_known and set(tensor.dynamic_axes) <= {0} for tensor in graph.inputs)
         self.constant = constant_layers(graph)
 
     @functools.cached_property
@@ -33,7 +33,7 @@ class Trials:
     def part(self, backend: Backend, layers: Sequence[Layer]) -> str | None:
         """The layers alone, with whatever constant layers feed them. They needn't be in the graph."""
         meaning, made = dialect(self._graph), {tensor for layer in layers for tensor in layer.outputs}
-        needed = list(dict.fromkeys(each for layer in layers for each in layer.operands if each not in made))
+        needed = list(dict.fromkeys(tensor for layer in layers for tensor in layer.operands if tensor not in made))
         folded = ancestors(needed, self._producers, lambda tensor: self._producers[tensor] not in self.constant)
         inputs = [
             t for t in needed if not (t.constant or t.variable or self._producers.get(t) in folded) and all(t.shape)
@@ -47,13 +47,15 @@ class Trials:
         body = [*sorted(folded, key=self._position.__getitem__), *layers]
         alone = Graph([*map(input_layer, inputs), *body, *map(output_layer, outputs)], format=self._graph.format)
         known = {} if backend.name == "reference" else self._values
-        return self._try(backend, alone, [known[each] if each in known else placeholder(each, True) for each in inputs])
+        return self._try(
+            backend, alone, [known[tensor] if tensor in known else placeholder(tensor, True) for tensor in inputs]
+        )
 
     def _try(self, backend: Backend, graph: Graph, inputs: list[Array]) -> str | None:
         try:
             with backend.load(graph, self._options.get(backend.name, {})) as program:
                 # Many kernels refuse only when they run. A loop, though, may never end on made-up values.
-                loops = any(each.subgraphs and each.outputs for each in graph.layers)
+                loops = any(layer.subgraphs and layer.outputs for layer in graph.layers)
                 if backend.name != "reference" and self._has_sizes and not loops:
                     program.run(inputs)
         except RuntimeFailure as failure:

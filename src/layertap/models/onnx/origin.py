@@ -20,7 +20,7 @@ class Origin:
         """The outputs that `graph` has beyond the file's. None if it or a body differs in any other way."""
         own, now = self.outlines[graph.index], outline(graph)
         bodies_agree = all(
-            each.origin is self and outline(each) == self.outlines[each.index] for each in graph.bodies()
+            body.origin is self and outline(body) == self.outlines[body.index] for body in graph.bodies()
         )
         if bodies_agree and now[: len(own)] == own and all(entry[0] == OUTPUT for entry in now[len(own) :]):
             return [entry[1][0] for entry in now[len(own) :]]
@@ -32,7 +32,8 @@ def outline(graph: Graph) -> list[Any]:
     operations = sorted(graph.operations, key=lambda layer: -1 if layer.index is None else layer.index)
     layers = [*operations, *(layer for layer in graph.layers if not layer.is_operation)]
     return [
-        (each.operator, tuple(each.inputs), tuple(each.outputs), {**each.options, **each.subgraphs}) for each in layers
+        (layer.operator, tuple(layer.inputs), tuple(layer.outputs), {**layer.options, **layer.subgraphs})
+        for layer in layers
     ]
 
 

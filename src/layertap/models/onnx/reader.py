@@ -66,16 +66,20 @@ def _in_native_code() -> Iterator[None]:
 
 def _free_names(graph: Any) -> list[str]:
     """What a body reads from the scopes around it."""
-    own = {each.name for each in (*graph.input, *graph.initializer)} | {
+    own = {value.name for value in (*graph.input, *graph.initializer)} | {
         name for node in graph.node for name in node.output
     }
-    own |= {each.values.name for each in graph.sparse_initializer}
-    read = [name for node in graph.node for name in _reads(node)] + [each.name for each in graph.output]
+    own |= {sparse.values.name for sparse in graph.sparse_initializer}
+    read = [name for node in graph.node for name in _reads(node)] + [value.name for value in graph.output]
     return [name for name in dict.fromkeys(read) if name not in own]
 
 
 def _captures(node: Any) -> list[str]:
-    return list(dict.fromkeys(name for each in node.attribute if each.HasField("g") for name in _free_names(each.g)))
+    return list(
+        dict.fromkeys(
+            name for attribute in node.attribute if attribute.HasField("g") for name in _free_names(attribute.g)
+        )
+    )
 
 
 def _reads(node: Any) -> list[str]:
@@ -123,19 +127,19 @@ class _Reader:
     def __init__(self, origin: Origin, model: Any, numbers: Iterator[int], depth: int = 0) -> None:
         """`depth` counts the calls of functions around this model."""
         self.origin, self.model, self.numbers, self.depth = origin, model, numbers, depth
-        self.opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
-        self.functions = {(each.domain, each.name) for each in model.functions}
+        self.opsets = {"" if used.domain == "ai.onnx" else used.domain: used.version for used in model.opset_import}
+        self.functions = {(function.domain, function.name) for function in model.functions}
 
     def main(self) -> Graph:
         protos = list(graphs_in(self.model.graph))
         nodes = [node for proto in protos for node in proto.node]
-        named = [*protos, *nodes, *(each for node in nodes for each in node.attribute)]
+        named = [*protos, *nodes, *(attribute for node in nodes for attribute in node.attribute)]
         named += [
-            each for proto in protos for each in (*proto.input, *proto.output, *proto.value_info, *proto.initializer)
+            value for proto in protos for value in (*proto.input, *proto.output, *proto.value_info, *proto.initializer)
         ]
         texts = [text for node in nodes for text in (node.op_type, node.domain, *node.input, *node.output)]
         texts += [*self.opsets, *(text for node in nodes for text in (node.doc_string, node.overload))]
-        if not all(isinstance(text, str) for text in (*texts, *(each.name for each in named))):
+        if not all(isinstance(text, str) for text in (*texts, *(record.name for record in named))):
             raise Damaged("a name is not UTF-8")
         with _in_native_code():
             types = inferred_types(self.model)
@@ -149,23 +153,25 @@ class _Reader:
         types, path = self.types[id(proto)], self.origin.path
         graph = Graph([], proto.name or "main", next(self.numbers), "onnx", origin=self.origin)
         scope: Any = ChainMap(
-            {each.name: constants.constant(each, each.name, path) for each in proto.initializer}, outer
+            {stored.name: constants.constant(stored, stored.name, path) for stored in proto.initializer}, outer
         )
         scope.update(
             {
-                each.values.name: constants.sparse_constant(each, each.values.name, path)
-                for each in proto.sparse_initializer
+                sparse.values.name: constants.sparse_constant(sparse, sparse.values.name, path)
+                for sparse in proto.sparse_initializer
             }
         )
         for node in proto.node:
             if node.op_type == "Constant" and node.domain in ("", "ai.onnx"):
                 constant = constants.node_constant(node, path)
                 scope[constant.name] = constant
-        declared = {each.name: each for each in (*proto.value_info, *proto.input, *proto.output)}
+        declared = {value.name: value for value in (*proto.value_info, *proto.input, *proto.output)}
         inputs = [
-            _tensor(each.name, types.get(each.name), each) for each in proto.input if each.name not in scope.maps[0]
+            _tensor(value.name, types.get(value.name), value)
+            for value in proto.input
+            if value.name not in scope.maps[0]
         ]
-        for tensor in (*(self._with_input_scale(each, proto, scope) for each in inputs), *map(replace, captured)):
+        for tensor in (*(self._with_input_scale(given, proto, scope) for given in inputs), *map(replace, captured)):
             scope[tensor.name] = tensor
             graph.layers.append(input_layer(tensor))
         names = Counter(node.name for node in proto.node)
@@ -192,7 +198,7 @@ class _Reader:
                     layer.subgraphs[FUNCTION] = self._function_body(node, layer, types)
                 scope.update({tensor.name: tensor for tensor in layer.outputs})
                 graph.layers.append(layer)
-        graph.layers += [output_layer(_find(scope, each.name)) for each in proto.output]
+        graph.layers += [output_layer(_find(scope, value.name)) for value in proto.output]
         self.origin.outlines[graph.index] = outline(graph)
         return graph
 
@@ -207,7 +213,9 @@ class _Reader:
     def _layer(self, node: Any, scope: Any) -> Layer:
         domain = "" if node.domain == "ai.onnx" else node.domain
         outer = [_find(scope, name) for name in _captures(node)]
-        fixed, moving = ([each for each in outer if (each.constant is None) == wanted] for wanted in (False, True))
+        fixed, moving = (
+            [tensor for tensor in outer if (tensor.constant is None) == wanted] for wanted in (False, True)
+        )
         layer = Layer(
             f"{domain}.{node.op_type}" if domain else node.op_type,
             [*(_find(scope, name) if name else None for name in node.input), *fixed, *moving],

@@ -23,8 +23,10 @@ _LARGEST = 2**31 - 2**26
 
 def write(graph: Graph, location: str | None = None, above: int = _LARGEST) -> tuple[bytes, streaming.Parts]:
     """The model, and the content of the file `location`, where its weights go if they take more than `above`."""
-    tensors = {each for part in (graph, *graph.bodies()) for each in part.tensors() if each.constant}
-    size = sum(math.prod(each.shape) * (numpy_type(each.dtype).itemsize if each.is_numeric else 0) for each in tensors)
+    tensors = {tensor for part in (graph, *graph.bodies()) for tensor in part.tensors() if tensor.constant}
+    size = sum(
+        math.prod(tensor.shape) * (numpy_type(tensor.dtype).itemsize if tensor.is_numeric else 0) for tensor in tensors
+    )
     if size > _LARGEST and location is None:
         raise InputError(
             "With its weights inside, the model is over 2 GiB, which one ONNX file can't hold. Use a part of it."
@@ -62,21 +64,21 @@ def to_proto(graph: Graph, sink: Sink) -> Any:
 
 
 def _tensors_in(graph: Any) -> Iterator[Any]:
-    for each in graphs_in(graph):
-        yield from each.initializer
-        yield from (attribute.t for node in each.node for attribute in node.attribute if attribute.HasField("t"))
+    for part in graphs_in(graph):
+        yield from part.initializer
+        yield from (attribute.t for node in part.node for attribute in node.attribute if attribute.HasField("t"))
 
 
 def _header(model: Any, graph: Graph, origin: Origin | None) -> None:
     """A whole model keeps all that it says of itself. A part keeps only what it needs to run."""
-    layers = [layer for each in (graph, *graph.bodies()) for layer in each.operations]
+    layers = [layer for part in (graph, *graph.bodies()) for layer in part.operations]
     home = origin or next((layer.source.origin for layer in layers if isinstance(layer.source, NodeSource)), None)
     if origin:
         model.CopyFrom(origin.model)
         model.ClearField("graph")
     else:
         versions = {"": _DEFAULT_OPSET} | {
-            each.domain: each.version for each in (home.model.opset_import if home else ())
+            used.domain: used.version for used in (home.model.opset_import if home else ())
         }
         versions |= {layer.operator.rpartition(".")[0]: layer.version for layer in layers if layer.version}
         model.opset_import.extend(
@@ -133,7 +135,7 @@ def _node(node: Any, layer: Layer, inputs: Iterable[str], outputs: Iterable[str]
         node.doc_string, node.overload = source.doc_string, source.overload
     node.input.extend(inputs)
     node.output.extend(outputs)
-    originals = {each.name: each for each in source.attribute} if source else {}
+    originals = {attribute.name: attribute for attribute in source.attribute} if source else {}
     for key, value in layer.options.items():
         if isinstance(value, Tensor):
             node.attribute.append(whole().helper.make_attribute(key, constants.to_proto(value, sink)))

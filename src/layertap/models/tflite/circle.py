@@ -60,7 +60,9 @@ def _mend_tensor(tensor: Any, raw: Any, path: Path) -> None:
 
 def own_operator(model: Any) -> str | None:
     """An operator of the model that only Circle has."""
-    used = (model.operatorCodes[op.opcodeIndex].builtinCode for each in model.subgraphs for op in each.operators or ())
+    used = (
+        model.operatorCodes[op.opcodeIndex].builtinCode for graph in model.subgraphs for op in graph.operators or ()
+    )
     return next((CIRCLE_OPERATORS.get(code, f"operator {code}") for code in used if code < 0), None)
 
 

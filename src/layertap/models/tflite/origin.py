@@ -29,7 +29,7 @@ class Origin:
         own = self.outlines[graph.index]
         added = graph.layers[len(own) :]
         bodies_agree = all(
-            each.origin is self and outline(each) == self.outlines[each.index] for each in graph.bodies()
+            body.origin is self and outline(body) == self.outlines[body.index] for body in graph.bodies()
         )
         if bodies_agree and outline(graph)[: len(own)] == own and all(layer.operator == OUTPUT for layer in added):
             return [layer.operands[0] for layer in added]

@@ -1,7 +1,7 @@
 """A flatbuffer as the schema's objects.
 
-The generated reader takes a tenth of a short run, nearly all of it on tensors and buffers. Those in their usual forms
-are read directly here; everything else goes through the generated code.
+The generated reader spends most of its time on tensors and buffers. Those in their usual forms are read directly here;
+everything else goes through the generated code. `benchmarks/run.py reader` shows what that saves.
 """
 
 import struct
@@ -46,8 +46,8 @@ class _Table:
         offsets = self.vector(number, "<u4")
         start = 0 if offsets is None else self._target(number) + 4
         return [
-            _Table(self.content, start + 4 * i + each)
-            for i, each in enumerate(() if offsets is None else offsets.tolist())
+            _Table(self.content, start + 4 * i + offset)
+            for i, offset in enumerate(() if offsets is None else offsets.tolist())
         ]
 
 
@@ -74,9 +74,9 @@ def unpack(content: Any) -> Any:
     root, accessor = _Table(content, _OFFSET(content, 0)[0]), _ModelWithoutTensors()
     accessor.Init(content, root.position)
     model = schema.ModelT.InitFromObj(accessor)
-    model.buffers = [_buffer(each) for each in root.tables(_BUFFERS)]
+    model.buffers = [_buffer(record) for record in root.tables(_BUFFERS)]
     for subgraph, table in zip(model.subgraphs or (), root.tables(_SUBGRAPHS), strict=True):
-        subgraph.tensors = [_tensor(each) for each in table.tables(_TENSORS)]
+        subgraph.tensors = [_tensor(record) for record in table.tables(_TENSORS)]
     return model
 
 

@@ -74,7 +74,7 @@ class _Writer:
         self.origin: Origin | None = graph.origin
         if self.origin:
             self.model = copy.copy(self.origin.model)
-            graphs = [graph if each.index == graph.index else each for each in self.origin.graphs]
+            graphs = [graph if original.index == graph.index else original for original in self.origin.graphs]
         else:
             self.model = schema.ModelT(version=3, description=b"layertap")
             graphs = [graph]
@@ -82,18 +82,18 @@ class _Writer:
         self.model.operatorCodes = list(self.model.operatorCodes or [])
         self.buffers = {id(buffer.data): i for i, buffer in enumerate(self.model.buffers) if buffer.data is not None}
         self.codes = {self._code_key(code): i for i, code in reversed(list(enumerate(self.model.operatorCodes)))}
-        self.positions = {each: i for i, each in enumerate(dict.fromkeys([*graphs, *graph.bodies()]))}
-        self.model.subgraphs = [self._subgraph(each) for each in self.positions]
+        self.positions = {part: i for i, part in enumerate(dict.fromkeys([*graphs, *graph.bodies()]))}
+        self.model.subgraphs = [self._subgraph(part) for part in self.positions]
 
     def _subgraph(self, graph: Graph) -> Any:
         known = self.origin is not None and graph.origin is self.origin
         record = copy.copy(graph.origin.model.subgraphs[graph.index]) if known else schema.SubGraphT(name=graph.name)
         tensors = list(dict.fromkeys([*(graph.origin.tensors[graph.index] if known else ()), *graph.tensors()]))
         parameters = {tensor: _block_parameters(tensor) for tensor in tensors}
-        tensors = list(dict.fromkeys([*tensors, *(each for found in parameters.values() for each in found.values())]))
+        tensors = list(dict.fromkeys([*tensors, *(held for found in parameters.values() for held in found.values())]))
         slots: dict[Tensor | None, int] = {None: -1, **{tensor: i for i, tensor in enumerate(tensors)}}
         record.tensors = [
-            self._tensor(tensor, {field: slots[each] for field, each in parameters.get(tensor, {}).items()}, known)
+            self._tensor(tensor, {field: slots[held] for field, held in parameters.get(tensor, {}).items()}, known)
             for tensor in tensors
         ]
         record.inputs, record.outputs = _indices(graph.inputs, slots), _indices(graph.outputs, slots)
