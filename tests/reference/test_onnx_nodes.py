@@ -66,7 +66,9 @@ def compare(ours, theirs, case):
     if theirs.dtype.name == "float16" and len(case.model.graph.node) > 1:
         # The expected values carry NumPy's own float16 rounding at every layer.
         rtol = max(rtol, 2**-9)
-    np.testing.assert_allclose(ours.astype(float), theirs.astype(float), rtol=rtol, atol=case.atol)
+    # The expected values of an inverse DFT were summed in float32, and have 1.9e-7 where 0 is right.
+    atol = max(case.atol, 2**-21) if case.name.startswith("test_dft_inverse") else case.atol
+    np.testing.assert_allclose(ours.astype(float), theirs.astype(float), rtol=rtol, atol=atol)
 
 
 def onnx_itself_passes(case):

@@ -91,17 +91,23 @@ def _stand_in_for_unknown_nodes(graph: Any, local: set[tuple[str, str]]) -> None
     """Inference stops at an operator outside the standard. A Reshape to any shape passes on a type and nothing else."""
     for position in reversed(range(len(graph.node))):
         node = graph.node[position]
+        if node.op_type == "Attention" and node.domain in ("", "ai.onnx") and not any(node.input[4:5]):
+            # The standard's own inference leaves the cache untyped where there is no past.
+            for slot, name in enumerate(node.output):
+                if slot in (1, 2) and name:
+                    node.output[slot] = f"{name}:untyped"
+                    graph.node.insert(position + 1, _stand_in(node.input[slot], name))
         known = native.defs.has_schema(node.op_type, "" if node.domain == "ai.onnx" else node.domain)
         if known or (node.domain, node.op_type) in local or any(each.HasField("g") for each in node.attribute):
             continue
-        stand_ins = [
-            records.NodeProto(op_type="Reshape", input=[_typed_like(node, slot), _ANY_SHAPE], output=[name])
-            for slot, name in enumerate(node.output)
-            if name
-        ]
+        stand_ins = [_stand_in(_typed_like(node, slot), name) for slot, name in enumerate(node.output) if name]
         del graph.node[position]
         for stand_in in stand_ins:
             graph.node.insert(position, stand_in)
+
+
+def _stand_in(like: str, name: str) -> Any:
+    return records.NodeProto(op_type="Reshape", input=[like, _ANY_SHAPE], output=[name])
 
 
 def _any(dtype: str) -> str:

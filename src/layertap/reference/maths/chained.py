@@ -38,10 +38,23 @@ def inheriting(result: Exact, inherited: Callable[[], Any]) -> Exact:
 
 def moved(move: Callable[..., Array], *parts: Exact) -> Exact:
     """Reshape, cut or join values, and their errors with them."""
-    value = move(*(part.value for part in parts))
-    if all(part.roundoff is None for part in parts):
-        return Exact(value)
-    return Exact(value, functools.cache(lambda: move(*map(roundoff_of, parts))))
+    result = Exact(move(*(part.value for part in parts)))
+    if any(part.roundoff is not None for part in parts):
+        result.roundoff = functools.cache(lambda: move(*map(roundoff_of, parts)))
+    if any(part.extra is not None for part in parts):
+        result.extra = move(
+            *(np.broadcast_to(0.0 if part.extra is None else part.extra, part.value.shape) for part in parts)
+        )
+    return result
+
+
+def left_open(x: Exact, where: Array) -> Exact:
+    """`x`, with these elements unjudged as well."""
+    if not where.any():
+        return x
+    # An infinite value would be judged all the same.
+    value = np.where(where & np.isinf(x.value), 0, x.value)
+    return Exact(value, x.roundoff, np.where(where, np.inf, 0.0 if x.extra is None else x.extra))
 
 
 def added(*terms: Exact) -> Exact:

@@ -6,7 +6,7 @@ from layertap.graph import Array
 from layertap.reference.allowance import FLOAT32, for_product
 from layertap.reference.maths.bounded import Bounded
 
-_LEVELS = 255
+_LEVELS, _FEW_VALUES = 255, 8
 #: A float32 quotient of up to 255 that is this close to a half may be rounded either way.
 TIE = _LEVELS * FLOAT32.unit * float(for_product(np.ones(())))
 
@@ -19,14 +19,24 @@ def through_8_bits(x: Array) -> Bounded:
 
     def levels(lean: float) -> Array:
         # A tie in the zero point moves the ends of the range, and nothing between them.
-        lowest = np.rint(low / scale + lean)
-        return np.clip(np.rint(steps + lean), lowest, lowest + _LEVELS)
+        start = np.rint(low / scale + lean)
+        return np.clip(np.rint(steps + lean), start, start + _LEVELS)
 
-    chosen = levels(0.0)
+    # Most kernels divide in float32, so that is the likeliest way for a tie to go.
+    narrow = FLOAT32.round(FLOAT32.round(np.asarray(high - low)) / _LEVELS) or 1.0
+    start = np.rint(FLOAT32.round(np.asarray(low / narrow)))
+    chosen = np.clip(np.rint(FLOAT32.round(x / narrow)), start, start + _LEVELS)
     return Bounded(chosen * scale, np.maximum(levels(TIE) - chosen, chosen - levels(-TIE)) * scale)
 
 
-def effect_of_ties(x: Bounded, weights: Array) -> Array | None:
-    """How far the ties in `x` can move `x @ weights`. Equal values tie together, so their effects add up."""
-    tied = np.flatnonzero(x.error.reshape(-1, x.value.shape[-1]).any(0))
-    return x.error[..., tied] @ np.abs(weights[..., tied, :]) if tied.size else None
+def effect_of_ties(x: Array, rounded: Bounded, weights: Array) -> Array | None:
+    """How far the ties in `rounded`, which was `x`, can move its product with `weights`."""
+    is_tie = rounded.error > 0
+    columns = np.flatnonzero(is_tie.reshape(-1, x.shape[-1]).any(0))
+    if not columns.size:
+        return None
+    errors, rows, tied = rounded.error[..., columns], weights[..., columns, :], np.unique(x[is_tie])
+    if tied.size > _FEW_VALUES:
+        return errors @ np.abs(rows)
+    # Equal values go the same way, and so their effects partly cancel.
+    return np.asarray(sum(np.abs((errors * (x[..., columns] == value)) @ rows) for value in tied))

@@ -1,9 +1,13 @@
 """ONNX's operators, each a thin entry over the shared maths. Importing a family registers it."""
 
 from layertap.reference.onnx import (
+    attention,
+    bert_attention,
+    channels_last,
     control,
     convolution,
     elementwise,
+    grouped_attention,
     indexing,
     low_bit,
     microsoft,
@@ -11,15 +15,21 @@ from layertap.reference.onnx import (
     quantized,
     recurrent,
     reductions,
+    rotary,
     sampling,
     shapes,
+    signals,
 )
 from layertap.reference.onnx.conventions import table
 
 __all__ = [
+    "attention",
+    "bert_attention",
+    "channels_last",
     "control",
     "convolution",
     "elementwise",
+    "grouped_attention",
     "indexing",
     "low_bit",
     "microsoft",
@@ -27,7 +37,9 @@ __all__ = [
     "quantized",
     "recurrent",
     "reductions",
+    "rotary",
     "sampling",
     "shapes",
+    "signals",
     "table",
 ]

@@ -54,7 +54,7 @@ def dynamic_quantize_matmul(
 ) -> Exact:
     rounded, weights = through_8_bits(x), real(b, scale, zero)
     result = _dense(rounded.value, weights, bias)
-    result.extra = effect_of_ties(rounded, weights)
+    result.extra = effect_of_ties(x, rounded, weights)
     return result
 
 

@@ -1,15 +1,16 @@
 """ONNX Runtime's own operators, as its quantizer and its optimizer emit them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from layertap.graph import Array
-from layertap.reference.allowance import for_sum
+from layertap.reference.allowance import for_product, for_sum
 from layertap.reference.kernel import Call, Exact, Unknown
 from layertap.reference.maths import functions
-from layertap.reference.maths.chained import through
+from layertap.reference.maths.chained import added, left_open, moved, multiplied, roundoff_of, scaled, through
 from layertap.reference.maths.functions import function, linear, sigmoid, total
 from layertap.reference.onnx.conventions import filled, microsoft
 from layertap.reference.onnx.convolution import WINDOW, average_pool, conv, gemm, global_average_pool
@@ -86,6 +87,16 @@ def qlinear_concat(scale: Array, zero: Array, *parts: Any, axis: int, call: Call
     )
 
 
+@microsoft("QLinearWhere")
+def qlinear_where(condition: Array, *operands: Any, call: Call) -> Exact:
+    return requantized(np.where(condition, real(*operands[:3]), real(*operands[3:6])), operands[6], operands[7], call)
+
+
+@microsoft("QLinearReduceMean")
+def qlinear_reduce_mean(*operands: Any, axes: tuple[int, ...] = (), keepdims: int = 1, call: Call) -> Exact:
+    return _around(lambda x: np.asarray(x.mean(tuple(axes) or None, keepdims=bool(keepdims))), operands, call)
+
+
 @microsoft("QGemm")
 def qgemm(*operands: Any, alpha: float = 1.0, transA: int = 0, transB: int = 0, call: Call) -> Exact:
     a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = filled(operands, 9)
@@ -97,8 +108,8 @@ def qgemm(*operands: Any, alpha: float = 1.0, transA: int = 0, transB: int = 0, 
 @microsoft("MatMulIntegerToFloat")
 def matmul_integer_to_float(*operands: Any) -> Exact:
     a, b, a_scale, b_scale, a_zero, b_zero, bias = filled(operands, 7)
-    y, added = real_product(a, a_scale, a_zero, b, b_scale, b_zero), np.zeros(()) if bias is None else bias
-    return total(y + added, y, y, added)
+    y, shift = real_product(a, a_scale, a_zero, b, b_scale, b_zero), np.zeros(()) if bias is None else bias
+    return total(y + shift, y, y, shift)
 
 
 def _activated(result: Exact, name: str, parameters: Any) -> Exact:
@@ -109,12 +120,18 @@ def _activated(result: Exact, name: str, parameters: Any) -> Exact:
     return through(result, lambda x: _ACTIVATIONS[name](x, *parameters))
 
 
+def _thresholded(x: Exact, threshold: float, call: Call) -> Exact:
+    """A sum that rounding could put on either side of the threshold is left open."""
+    is_close = np.abs(x.value - threshold) <= call.evaluator.precision_of(call.input(0)).unit * roundoff_of(x)
+    return left_open(Exact(np.where(x.value > threshold, x.value, 0), x.roundoff), is_close)
+
+
 @microsoft("FusedConv", reads=WINDOW)
 def fused_conv(
     x: Array,
     w: Array,
     bias: Any = None,
-    added: Any = 0.0,
+    residual: Any = 0.0,
     *,
     activation: str = "",
     activation_params: Any = (),
@@ -122,7 +139,8 @@ def fused_conv(
 ) -> Exact:
     plain = conv(x, w, bias, call=call)
     summed = Exact(
-        plain.value + added, lambda: (plain.roundoff() if plain.roundoff else 0) + for_sum(w[0].size, np.abs(added))
+        plain.value + residual,
+        lambda: (plain.roundoff() if plain.roundoff else 0) + for_sum(w[0].size, np.abs(residual)),
     )
     return _activated(summed, activation, activation_params)
 
@@ -137,6 +155,8 @@ def fused_gemm(
     call: Call,
 ) -> Exact:
     options = {name: value for name, value in call.layer.options.items() if not name.startswith("activation")}
+    if activation == "ThresholdedRelu":
+        return _thresholded(gemm(*operands, **options), activation_alpha, call)
     return _activated(gemm(*operands, **options), activation, (activation_alpha, activation_beta, activation_gamma))
 
 
@@ -167,3 +187,31 @@ def bias_gelu(x: Array, bias: Any = 0.0, *, call: Call) -> Exact:
 @microsoft("QuickGelu")
 def quick_gelu(x: Array, *, alpha: float = 1.702) -> Exact:
     return function(x * sigmoid(alpha * x), 2 * x)
+
+
+@microsoft("GemmFastGelu")
+def gemm_fast_gelu(x: Array, w: Array, bias: Any = 0.0) -> Exact:
+    summed = added(multiplied(Exact(x), Exact(w)), Exact(np.asarray(bias)))
+    return through(summed, lambda values: functions.gelu(values, True))
+
+
+@microsoft("BiasSplitGelu")
+def bias_split_gelu(x: Array, bias: Array) -> Exact:
+    left, right = np.split(x + bias, 2, -1)
+    gated = scaled(function(functions.gelu(right, False), 2 * right), left)
+    return Exact(gated.value, lambda: roundoff_of(gated) + for_product(gated.value))
+
+
+@microsoft("BiasAdd")
+def bias_add(x: Array, bias: Array, skip: Array) -> Exact:
+    return total(x + bias + skip, x, bias, skip)
+
+
+@microsoft("BiasSoftmax")
+def bias_softmax(x: Array, bias: Array, *, is_inner_broadcast: int, axis: int = 1) -> Exact:
+    """Each row of the bias serves a run of neighbouring rows of x, or else its rows are used in turn."""
+    size = math.prod(x.shape[axis:])
+    rows, biases = x.reshape(-1, size), bias.reshape(-1, size)
+    numbers = np.arange(len(rows))
+    chosen = numbers // (len(rows) // len(biases)) if is_inner_broadcast else numbers % len(biases)
+    return moved(lambda values: values.reshape(x.shape), functions.softmax(rows + biases[chosen], -1))

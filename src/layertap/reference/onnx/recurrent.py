@@ -71,24 +71,27 @@ class _Cell:
 
     def from_inputs(self, x: Array) -> Bounded:
         """What the inputs of all steps add to every gate."""
-        projected = self._quantized(through_8_bits(x), self.w) if self.rows_a_scale else self._plain(x, self.w)
+        projected = self._quantized(x, self.w) if self.rows_a_scale else self._plain(x, self.w)
         return self.maths.add(projected, Bounded(self.biases[0]))
 
     def _plain(self, x: Array, weights: Weights) -> Bounded:
         return self.maths.project(Bounded(x), weights)
 
-    def _quantized(self, x: Bounded, weights: Weights) -> Bounded:
-        ties = effect_of_ties(x, weights.values.T)
-        return self._plain(x.value, weights).widen(0.0 if ties is None else ties)
+    def _quantized(self, x: Array, weights: Weights) -> Bounded:
+        """With one scale for all of `x`."""
+        rounded = through_8_bits(x)
+        ties = effect_of_ties(x, rounded, weights.values.T)
+        return self._plain(rounded.value, weights).widen(0.0 if ties is None else ties)
 
     def _from_output(self, h: Array, observed: bool) -> Bounded:
         if not self.rows_a_scale:
             return self.maths.add(self._plain(h, self.r), Bounded(self.biases[1]))
-        groups = [through_8_bits(h[row : row + self.rows_a_scale]) for row in range(0, len(h), self.rows_a_scale)]
-        joined = Bounded(*(np.concatenate([getattr(group, part) for group in groups]) for part in ("value", "error")))
-        projected = self._quantized(joined, self.r)
+        shares = [self._quantized(rows, self.r) for rows in np.split(h, range(0, len(h), self.rows_a_scale)[1:])]
+        projected = Bounded(
+            np.concatenate([share.value for share in shares]), np.concatenate([share.error for share in shares])
+        )
         if not observed:
-            # The kernel's own previous output differs in its last digits, and soon falls on other levels.
+            # The kernel's own previous output differs in its last digits, or its scale, and so falls on other levels.
             projected = projected.widen(replace(self.maths, dynamic_range=True).project(Bounded(h), self.r).error)
         return self.maths.add(projected, Bounded(self.biases[1]))
 
@@ -156,7 +159,7 @@ class _Run:
         steps = int(self.lengths.max(initial=0))
         inputs = self.cell.from_inputs(self.x[:steps])
         for step in range(steps):
-            y, c = self.cell.step(inputs[step], h, c, self.seen is not None or step == 0)
+            y, c = self.cell.step(inputs[step], h, c, self.seen is not None)
             live = step < self.lengths
             for slot, state in enumerate((y, c) if self.cell.kind == "LSTM" else (y,)):
                 values[slot, step, live], errors[slot, step, live] = state.value[live], state.error[live]

@@ -1,0 +1,54 @@
+"""Fourier transforms and what goes with them."""
+
+import numpy as np
+
+from generated.onnx_node import generates
+
+
+def _signal(node, *shape):
+    """Noise, or one tone on an offset, whose spectrum is nearly empty."""
+    tone = 1 + np.sin(0.7 * np.arange(np.prod(shape))).reshape(shape)
+    return node.pick(node.floats(*shape), tone.astype(node.dtype))
+
+
+@generates("STFT")
+def stft(node):
+    length, parts = node.pick(16, 20, 400, 512), node.pick(1, 1, 2)
+    node.options["onesided"] = node.pick(0, 1) if parts == 1 else 0
+    node.feed(_signal(node, node.pick(1, 2), 3 * length + 1, parts), gain=True)
+    node.constant(np.int64(node.pick(length // 4, length)))
+    has_window = parts == 1 and node.chance(0.7)
+    node.constant(np.hanning(length).astype(node.dtype) if has_window else None)
+    node.constant(np.int64(length) if not has_window or node.chance() else None)
+    return 1
+
+
+@generates("DFT")
+def dft(node):
+    node.opset, size, axis = node.pick(17, 20), node.pick(8, 20, 400, 1024), node.pick(1, 2, -2)
+    node.maybe(inverse=[1], onesided=[1])
+    parts = 1 + ("inverse" in node.options) if "onesided" in node.options else node.pick(1, 2)
+    node.feed(_signal(node, 2, *((size, 3) if axis == 1 else (3, size)), parts), gain=True)
+    shorter = 2 * size - 1 if len(node.options) == 2 else size - 3
+    node.constant(node.pick(None, None, np.int64(shorter), np.int64(2 * size)))
+    if node.opset == 20:
+        node.constant(np.int64(axis))
+    else:
+        node.options["axis"] = axis
+    return 1
+
+
+@generates("HannWindow", "HammingWindow", "BlackmanWindow")
+def window(node):
+    node.maybe(periodic=[0, 1])
+    node.feed(np.int64(node.pick(7, 400)))
+    return 1
+
+
+@generates("MelWeightMatrix")
+def mel_weight_matrix(node):
+    for setting in (node.pick(8, 80), node.pick(64, 400), 16000):
+        node.feed(np.int64(setting))
+    for edge in (node.pick(0, 125), node.pick(3800, 8000)):
+        node.feed(np.float32(edge))
+    return 1
