@@ -3,6 +3,7 @@
 from layertap.reference.onnx import (
     attention,
     bert_attention,
+    channel_blocks,
     channels_last,
     control,
     convolution,
@@ -25,6 +26,7 @@ from layertap.reference.onnx.conventions import table
 __all__ = [
     "attention",
     "bert_attention",
+    "channel_blocks",
     "channels_last",
     "control",
     "convolution",

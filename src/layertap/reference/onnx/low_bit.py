@@ -1,6 +1,7 @@
 """Products and look-ups whose weights alone are stored in 8 bits or fewer."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from layertap.graph import Array
 from layertap.reference import slicing
 from layertap.reference.allowance import DYNAMIC_RANGE
 from layertap.reference.kernel import Call, Exact, Unknown
+from layertap.reference.maths.chained import roundoff_of
 from layertap.reference.maths.dynamic import effect_of_ties, through_8_bits
 from layertap.reference.maths.functions import linear, total
 from layertap.reference.onnx.conventions import filled, microsoft, refuse
@@ -39,13 +41,16 @@ def _dense(x: Array, weights: Array, bias: Array | None) -> Exact:
     return linear(lambda x, w, b: x @ w + b, x.shape[-1], x, weights, np.zeros(()) if bias is None else bias)
 
 
-def _in_slices(part: Callable[[slice], Exact], inputs: int, outputs: int, call: Call) -> Exact:
+def _in_slices(part: Callable[[slice], Exact], inputs: int, outputs: int) -> Exact:
     """A share of the output channels at a time, where the weights are too many to widen at once."""
     step = max(1, slicing.MOST_WEIGHTS // max(1, inputs))
     if outputs <= step:
         return part(slice(None))
-    shares = (slice(start, start + step) for start in range(0, outputs, step))
-    return slicing.joined([slicing.settled(part(share), call.evaluator.bounds) for share in shares], -1)
+    shares = [slice(start, start + step) for start in range(0, outputs, step)]
+    # A share's bound would hold on to its weights, so those are unpacked again if the bound is asked for.
+    result = slicing.joined([replace(part(share), roundoff=None) for share in shares], -1)
+    result.roundoff = lambda: np.concatenate([roundoff_of(part(share)) for share in shares], -1)
+    return result
 
 
 @microsoft("DynamicQuantizeMatMul")
@@ -98,7 +103,7 @@ def matmul_n_bits(
             result.extra = DYNAMIC_RANGE * np.abs(x).max(initial=0) * np.abs(weights).sum(0)
         return result
 
-    return _in_slices(part, K, N, call)
+    return _in_slices(part, K, N)
 
 
 @microsoft("MatMulBnb4")
