@@ -18,14 +18,14 @@ def generates(*operators):
 class Node:
     """`operator` has its domain in front, if it has one. `dtype` is the type of its floats."""
 
-    def __init__(self, operator, seed, dtype="float32"):
+    def __init__(self, operator, seed, dtype="float32", generator=None):
         self.operator, self.dtype, self.random = operator, np.dtype(dtype), np.random.default_rng(seed)
         self.opset, self.options, self.inputs, self.feeds, self.constants = 23, {}, [], {}, {}
         #: The name of an input that the first output is in proportion to, or nearly so.
         self.gain = None
         #: The slots of outputs that are left out, and of those whose type a runtime can't infer.
         self.omitted_outputs, self.typed_outputs = [], []
-        count = GENERATORS[operator](self)
+        count = (generator or GENERATORS[operator])(self)
         self.outputs = ["" if slot in self.omitted_outputs else f"y{slot}" for slot in range(count)]
 
     def pick(self, *choices):

@@ -29,8 +29,8 @@ def dft(node):
     node.maybe(inverse=[1], onesided=[1])
     parts = 1 + ("inverse" in node.options) if "onesided" in node.options else node.pick(1, 2)
     node.feed(_signal(node, 2, *((size, 3) if axis == 1 else (3, size)), parts), gain=True)
-    shorter = 2 * size - 1 if len(node.options) == 2 else size - 3
-    node.constant(node.pick(None, None, np.int64(shorter), np.int64(2 * size)))
+    lengths = (2 * size - 1, 2 * size - 2) if len(node.options) == 2 else (size - 3, 2 * size)
+    node.constant(node.pick(None, None, *map(np.int64, lengths)))
     if node.opset == 20:
         node.constant(np.int64(axis))
     else:

@@ -77,12 +77,13 @@ def first_node(operator, wanted):
 
 
 def node_of(operator, *inputs, outputs=1, **options):
-    node = Node(operator, 0)
-    node.options, node.inputs, node.feeds, node.constants, node.typed_outputs = options, [], {}, {}, []
-    for values in inputs:
-        node.feed(values)
-    node.outputs = [f"y{slot}" for slot in range(outputs)]
-    return node
+    def fill(node):
+        node.options = options
+        for values in inputs:
+            node.feed(values)
+        return outputs
+
+    return Node(operator, 0, generator=fill)
 
 
 @pytest.fixture
@@ -134,13 +135,10 @@ def test_grouped_attention_on_another_layers_cache(judge, floats):
 
 def test_operators_that_only_gpus_have_are_their_parts(judge, floats):
     def standard(operator, *inputs, **options):
-        node = node_of("RMSNormalization", *inputs, **options)
-        node.operator = operator
-        return run(node)[0]
+        return run(node_of(operator, *inputs, **options))[0]
 
     def holds(operator, inputs, y, **options):
-        node = node_of("RMSNormalization", *inputs, **options)
-        node.operator = MS + operator
+        node = node_of(MS + operator, *inputs, **options)
         return not judge(node, [y])[0].wrong and judge(node, [np.zeros_like(y)])[0].wrong
 
     x, skip, w, bias, scale = floats((2, 5, 8)), floats((2, 5, 8)), floats((8, 8)), floats(8), floats(8)
@@ -212,3 +210,8 @@ def test_output_types_are_those_of_onnx_runtimes_schemas():
                     )
                 else:
                     assert schema.inputs[kind].typeStr == output.typeStr, schema.name
+
+
+def test_a_long_signal_is_convolved_tap_by_tap(judge, floats):
+    node = node_of("Conv", floats((2, 32, 70)), floats((5, 32, 3)), floats(5), dilations=[4], pads=[3, 6])
+    assert not judge(node, run(node))[0].wrong

@@ -11,6 +11,8 @@ from layertap.graph import Array
 from layertap.reference.sizes import require
 
 _PATCH_ELEMENTS = 2**21
+# From this many channels on, one tap alone makes a matrix product that runs at full speed.
+_WIDE = 32
 
 
 def slide(x: Array, window: Window, pads: Pads, fill: float = 0) -> Array:
@@ -37,10 +39,24 @@ def convolve(x: Array, weights: Array, window: Window, pads: Pads) -> Array:
         view = slide(np.repeat(x, multiplier, -1) if multiplier > 1 else x, window, pads)
         taps = "ijklm"[:rank]
         return np.einsum(f"...c{taps},{taps}c->...c", view, np.ascontiguousarray(np.moveaxis(weights[..., 0], 0, -1)))
+    if groups == 1 and list(window.strides) == [1] and _WIDE <= x.shape[2] <= x.shape[1]:
+        return _convolve_by_tap(x, weights, window, pads)
     view = np.moveaxis(slide(x, window, pads), rank + 1, -1)
     parts = zip(np.split(view, groups, -1), np.split(weights, groups), strict=True)
     results = [_contract(patches, part.reshape(len(part), -1).T, rank) for patches, part in parts]
     return results[0] if groups == 1 else np.concatenate(results, -1)
+
+
+def _convolve_by_tap(x: Array, weights: Array, window: Window, pads: Pads) -> Array:
+    """A long signal at stride 1 needs no patches: each tap multiplies the signal itself, shifted."""
+    require([x.shape[0], x.shape[1] + sum(pads[0]), x.shape[2]])
+    signal, by_tap = np.pad(x.swapaxes(1, 2), [(0, 0), (0, 0), pads[0]]), np.ascontiguousarray(weights.swapaxes(0, 1))
+    shifted = sliding_window_view(signal, window.extent[0], 2)[..., :: window.dilations[0]]
+    result = by_tap[0] @ shifted[..., 0]
+    term = np.empty_like(result)
+    for tap in range(1, len(by_tap)):
+        result += np.matmul(by_tap[tap], shifted[..., tap], out=term)
+    return result.swapaxes(1, 2)
 
 
 def _contract(patches: Array, matrix: Array, rank: int) -> Array:

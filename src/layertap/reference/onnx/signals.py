@@ -59,8 +59,9 @@ def dft(
     length = opt(given_length, 2 * (size - 1) if inverse and onesided else size)
     require([signal.size // max(1, size), length, 2])
     if inverse and onesided:
-        if size > length // 2 + 1:
-            raise Unknown("the reference has no one-sided inverse DFT of more frequencies than its length has")
+        if size != length // 2 + 1:
+            # The definition doesn't say where half a spectrum is cut or padded.
+            raise Unknown("the reference has no one-sided inverse DFT whose length doesn't fit its frequencies")
         # Each frequency stands for its mirror image too.
         return _transformed(np.fft.irfft(signal, length, along), signal, along, length, call, 2 / length)
     if inverse:
