@@ -42,6 +42,12 @@ class Program(_Closing):
         """
         raise NotImplementedError
 
+    def surviving(self) -> set[str] | None:
+        """The names of the tensors that the runtime's optimizer kept, and that can be tapped without changing its
+        kernels. None if the runtime can't tell.
+        """
+        return None
+
     def time_layers(self) -> None:
         """Time each layer from now on, if the runtime can."""
 

@@ -20,6 +20,8 @@ from layertap.base.files import writing
 if TYPE_CHECKING:
     from layertap.graph import Array, Graph, Tensor
 
+_MANY_LAYERS, _MANY_WEIGHTS = 1000, 2**27
+
 
 class RealBackend(Backend):
     def __init__(self, entry: Entry, python: str | None, timeout: float, isolate: bool) -> None:
@@ -79,7 +81,7 @@ class RealBackend(Backend):
     def load(self, graph: "Graph", options: Mapping[str, Any]) -> Program:
         from layertap import models
 
-        as_real: dict[int, Tensor] = {}
+        given, as_real = graph, dict[int, "Tensor"]()
         quantized = graph.format == "onnx" and any(tensor.quantization for tensor in graph.producers())
         if quantized and self.entry.internals.protect_kernels:
             graph, as_real = self.entry.internals.protect_kernels(graph)
@@ -89,12 +91,12 @@ class RealBackend(Backend):
             "inputs": list(map(_describe, graph.inputs)),
             "outputs": list(map(_describe, graph.outputs)),
             "isolated": self._isolate,
-            # Counting integer kernels takes a copy of the model.
-            "quantized": quantized and _constant_elements(graph) < 2**27,
+            "keep_optimized": self.entry.internals.survivors is not None and _worth_keeping(graph, quantized),
+            "quantized": quantized,
             "operations": len(operations),
             "activation_bytes": sum(8 * math.prod(tensor.shape) for tensor in graph.producers()),
         }
-        program = _RealProgram(self, self._live_server(), next(self._handles), as_real)
+        program = _RealProgram(self, self._live_server(), next(self._handles), given, as_real)
         texts = {key: str(value) for key, value in options.items()}
         with contextlib.ExitStack() as stack:
             with writing("a temporary folder", "Make room, or set TMPDIR"):
@@ -140,11 +142,16 @@ class RealBackend(Backend):
 
 class _RealProgram(Program):
     def __init__(
-        self, backend: RealBackend, server: Worker | Service, handle: int, as_real: Mapping[int, "Tensor"]
+        self,
+        backend: RealBackend,
+        server: Worker | Service,
+        handle: int,
+        graph: "Graph",
+        as_real: Mapping[int, "Tensor"],
     ) -> None:
         #: The quantized outputs that the runtime gives as real values, by position.
         self._as_real, self.files = as_real, contextlib.ExitStack()
-        self._backend, self._server, self._handle = backend, server, handle
+        self._backend, self._server, self._handle, self._graph = backend, server, handle, graph
 
     def ask(self, arrays: Sequence[Any] = (), **request: Any) -> tuple[Any, list[Any]]:
         return self._backend.ask(self._server, arrays, handle=self._handle, **request)
@@ -158,6 +165,13 @@ class _RealProgram(Program):
         for position, tensor in self._as_real.items():
             outputs[position] = _requantized(tensor, outputs[position])
         return outputs
+
+    def surviving(self) -> set[str] | None:
+        survivors = self._backend.entry.internals.survivors
+        if survivors is None:
+            return None
+        _, optimized = self.ask(action="optimized_model")
+        return survivors(self._graph, optimized[0]) if optimized else None
 
     def time_layers(self) -> None:
         self.ask(action="time_layers")
@@ -185,8 +199,16 @@ def _requantized(tensor: "Tensor", real: "Array") -> "Array":
     return steps.round(out=steps).astype(tensor.dtype)
 
 
-def _constant_elements(graph: "Graph") -> int:
-    return sum(math.prod(tensor.shape) for tensor in graph.tensors() if tensor.constant)
+def _worth_keeping(graph: "Graph", quantized: bool) -> bool:
+    """Whether the runtime should write down its optimized model as it loads, which makes it hold its weights twice.
+
+    A quantized model's integer kernels are counted there, and a long untapped one would be slow to load again for it.
+    """
+    if not quantized:
+        outputs, operations = set(graph.outputs), graph.operations
+        if len(operations) < _MANY_LAYERS or any(not outputs.isdisjoint(layer.inputs) for layer in operations):
+            return False
+    return sum(math.prod(tensor.shape) for tensor in graph.tensors() if tensor.constant) < _MANY_WEIGHTS
 
 
 def _describe(tensor: "Tensor") -> dict[str, Any]:

@@ -26,6 +26,7 @@ class Probe:
     def __init__(self, suspect: Suspect, graph: Graph, taps: bool | Collection[Layer]) -> None:
         network = plan(graph, [suspect.backend], replace(suspect.options, debug=taps), suspect.runtime)
         self._inputs, self._outputs, self._seen = graph.named_inputs(), graph.named_outputs(), dict[Tensor, Array]()
+        self._graph = graph
         self._has_state, self._used = any(map(is_stateful, graph.operations)), False
         own = {tensor.name: tensor for tensor in graph.producers()}
         by_guid = {layer.guid: layer for layer in network.graph.layers}
@@ -56,7 +57,23 @@ class Probe:
         self._used, self._seen = True, {}
         outputs = self._loaded.run(sample)
         results = {tensor: outputs[name] for name, tensor in self._outputs.items()}
-        return self._seen | results | {tensor: sample[name] for name, tensor in self._inputs.items()}
+        # A map, a sequence or text comes as an empty array of objects.
+        numbers = {tensor: values for tensor, values in (self._seen | results).items() if not values.dtype.hasobject}
+        return numbers | {tensor: sample[name] for name, tensor in self._inputs.items()}
+
+    def unfused(self) -> set[Layer] | None:
+        """The layers whose outputs all outlive the runtime's optimizer, so that tapping them leaves its kernels alone.
+
+        None if the runtime can't tell. Ask a probe that has no taps, while it is open.
+        """
+        names = self._loaded.surviving()
+        if names is None:
+            return None
+        return {
+            layer
+            for layer in self._graph.operations
+            if all(tensor.name in names for tensor in layer.outputs if tensor.dtype != "omitted")
+        }
 
     def __enter__(self) -> Self:
         return self

@@ -97,6 +97,15 @@ class LoadedNetwork:
     def precision(self) -> str | None:
         return next((program.precision for _, program in self._programs if program.precision), None)
 
+    def surviving(self) -> set[str] | None:
+        """The names of the tensors that can be tapped without changing any kernel, or None if a runtime can't tell."""
+        names: set[str] = set()
+        for _, program in self._programs:
+            if (own := program.surviving()) is None:
+                return None
+            names |= own
+        return names
+
     def on_debug(self, callback: Callback | None, *, also_print: bool = False) -> None:
         """Have `callback(guid, slot, array)` called for each tap, instead of printing its record."""
         self._debug.callback, self._debug.prints = callback, also_print or callback is None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
@@ -18,6 +19,7 @@ _LEVELS = {
     "all": "ORT_ENABLE_ALL",
 }
 _ERRORS_ONLY = 3
+_CPU_ALONE = ["CPUExecutionProvider"]
 # A node's operator is its field 4: this tag, the length, and the name.
 _INTEGER_KERNEL = (
     rb"\x22([\x01-\x30])(?=((?:QLinear|QGemm|ConvInteger|MatMulInteger|DynamicQuantizeMatMul|MatMulNBits)\w*))"
@@ -52,31 +54,44 @@ class OnnxRuntime(Adapter):
         return str(_runtime().__version__)
 
     def load(self) -> None:
-        onnxruntime = _runtime()
-        settings = onnxruntime.SessionOptions()
-        settings.log_severity_level = _ERRORS_ONLY
-        settings.intra_op_num_threads = self.whole_number("num_threads", 1)
-        level = self.options.pop("level", "all")
-        if level not in _LEVELS:
-            raise BadOption(f"The backend option level must be one of {', '.join(_LEVELS)}, not {level!r}.")
-        settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[level])
-        providers = [_provider(name) for name in self.options.pop("providers", "CPU").split(",")]
-        for key in [key for key in self.options if "." in key]:
-            settings.add_session_config_entry(key, self.options.pop(key))
+        self.threads = self.whole_number("num_threads", 1)
+        self.level = self.options.pop("level", "all")
+        if self.level not in _LEVELS:
+            raise BadOption(f"The backend option level must be one of {', '.join(_LEVELS)}, not {self.level!r}.")
+        self.providers = [_provider(name) for name in self.options.pop("providers", "CPU").split(",")]
+        self.entries = {key: self.options.pop(key) for key in list(self.options) if "." in key}
         self.refuse_other_options(
             "level, providers, num_threads, and its own configuration keys, such as session.x64quantprecision"
         )
-        self.integer: int | None = None
-        if self.facts["quantized"] and providers == ["CPUExecutionProvider"]:
-            with tempfile.TemporaryDirectory(dir=self.facts["scratch"]) as folder:
-                settings.optimized_model_filepath = os.path.join(folder, "optimized.onnx")
-                self.inference = onnxruntime.InferenceSession(self.model, settings, providers)
-                with open(settings.optimized_model_filepath, "rb") as file:
-                    found = re.findall(_INTEGER_KERNEL, file.read())
-            self.integer = sum(len(name) >= length[0] for length, name in found)
+        self.optimized: bytes | None = None
+        if self.facts["keep_optimized"] and self.providers == _CPU_ALONE:
+            self.inference = self._session_that_saves()
         else:
-            self.inference = onnxruntime.InferenceSession(self.model, settings, providers)
+            self.inference = _runtime().InferenceSession(self.model, self._settings(), self.providers)
         self.inference.disable_fallback()
+
+    def _settings(self) -> Any:
+        settings = _runtime().SessionOptions()
+        settings.log_severity_level = _ERRORS_ONLY
+        settings.intra_op_num_threads = self.threads
+        settings.graph_optimization_level = getattr(_runtime().GraphOptimizationLevel, _LEVELS[self.level])
+        for key, value in self.entries.items():
+            settings.add_session_config_entry(key, value)
+        return settings
+
+    def _session_that_saves(self) -> Any:
+        """A session, which leaves its optimized model without the weights in `self.optimized`."""
+        settings = self._settings()
+        with tempfile.TemporaryDirectory(prefix="layertap-") as folder:
+            settings.optimized_model_filepath = os.path.join(folder, "optimized.onnx")
+            settings.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+            # Where there are no links, the weights are really written.
+            with contextlib.suppress(OSError):
+                os.symlink(os.devnull, os.path.join(folder, "weights"))
+            session = _runtime().InferenceSession(self.model, settings, self.providers)
+            with open(settings.optimized_model_filepath, "rb") as file:
+                self.optimized = file.read()
+        return session
 
     def run(self, inputs: list[Any]) -> list[Any]:
         feeds = {tensor["name"]: values for tensor, values in zip(self.facts["inputs"], inputs)}
@@ -88,7 +103,15 @@ class OnnxRuntime(Adapter):
         """An ONNX model has no state."""
 
     def integer_kernels(self) -> int | None:
-        return self.integer
+        if not self.facts["quantized"] or self.optimized is None:
+            return None
+        return sum(len(name) >= length[0] for length, name in re.findall(_INTEGER_KERNEL, self.optimized))
+
+    def optimized_model(self) -> bytes | None:
+        # Other providers compile parts of the model, which can't be saved.
+        if self.optimized is None and self.providers == _CPU_ALONE:
+            self._session_that_saves()
+        return self.optimized
 
 
 def _provider(name: str) -> str:
@@ -121,6 +144,13 @@ def _protect_kernels(graph: Any) -> tuple[Any, dict[int, Any]]:
     return keep_integer_kernels(graph)
 
 
+def _survivors(graph: Any, optimized: bytes) -> set[str]:
+    """This too runs in layertap's own process."""
+    from layertap.models.onnx.survivors import survivors
+
+    return survivors(graph, optimized)
+
+
 ENTRY = Entry(
     name="onnxruntime",
     summary="ONNX Runtime",
@@ -129,5 +159,5 @@ ENTRY = Entry(
     package="onnxruntime",
     install='pip install ".[onnx]" in the clone',
     formats=("onnx",),
-    internals=Internals(rank=70, protect_kernels=_protect_kernels, prefers_unsigned=True),
+    internals=Internals(rank=70, protect_kernels=_protect_kernels, survivors=_survivors, prefers_unsigned=True),
 )

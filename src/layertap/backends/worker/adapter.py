@@ -49,6 +49,10 @@ class Adapter(abc.ABC):
         """How many kernels of the optimized model are integer ones, where the runtime may choose otherwise."""
         return None
 
+    def optimized_model(self) -> bytes | None:
+        """The model as the runtime's optimizer left it, for `Internals.survivors`. It needn't hold the weights."""
+        return None
+
     def precision(self) -> str | None:
         """What the runtime says that it computes float32 layers in, if that is something else."""
         return None

@@ -22,6 +22,8 @@ class Internals:
     reads_circle: bool = False
     #: Rewrites a quantized ONNX graph so that taps leave the runtime's kernels alone, as `keep_integer_kernels` does.
     protect_kernels: Callable[[Any], tuple[Any, dict[int, Any]]] | None = None
+    #: From a graph and its adapter's `optimized_model`, the names of the tensors that can be tapped at no harm.
+    survivors: Callable[[Any, bytes], set[str]] | None = None
     #: Whether it is fastest on uint8 activations, so that `quant` should turn int8 ones into those.
     prefers_unsigned: bool = False
 

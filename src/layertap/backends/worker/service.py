@@ -54,6 +54,9 @@ class Service:
             }, []
         if action == "run":
             return _run(self.models[handle], arrays, request.get("targets"))
+        if action == "optimized_model":
+            content = self.models[handle].optimized_model()
+            return {}, [] if content is None else [content]
         if action == "reset":
             self.models[handle].reset()
         elif action == "time_layers":

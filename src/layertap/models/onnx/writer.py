@@ -148,7 +148,8 @@ def _node(node: Any, layer: Layer, inputs: Iterable[str], outputs: Iterable[str]
 
 
 def _value_info(tensor: Tensor, name: str, shaped: bool = True) -> Any:
-    if isinstance(tensor.source, records.ValueInfoProto) and (shaped or not tensor.is_numeric):
+    # What the file declares stays: ONNX Runtime would forget it for a new output, and some fusions need the shape.
+    if isinstance(tensor.source, records.ValueInfoProto):
         return records.ValueInfoProto(name=name, type=tensor.source.type, doc_string=tensor.source.doc_string)
     if tensor.dtype not in TYPE_CODES:
         return records.ValueInfoProto(name=name)
