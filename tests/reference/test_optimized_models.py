@@ -51,3 +51,12 @@ def test_a_fully_optimized_network_is_judged_exactly(tmp_path):
     result = lt.check(graph, "onnxruntime")
     assert (result.verdict, {layer.status for layer in result.layers}) == ("ok", {"ok"})
     assert max(layer.drift for layer in result.layers) < 1e-4
+
+
+def test_outputs_that_a_kernel_leaves_unwritten_leave_the_layer_judged(tmp_path):
+    text = """(float[2, 3, 8] x) => (float[2, 3, 8] y) {
+        normal, mean, inverse, sum = com.microsoft.SkipLayerNormalization(x, x, scale)
+        y = Add(normal, sum)
+    }"""
+    result = lt.check(save(tmp_path / "model.onnx", text, scale=floats(8)), "onnxruntime", floats(2, 3, 8))
+    assert result.verdict == "ok"

@@ -9,7 +9,7 @@ from layertap.reference.kernel import Call, Exact, Unknown, scalar
 from layertap.reference.maths.attention import MASKED, Attention, hiding, join_heads, rotate, split_heads, within_reach
 from layertap.reference.maths.chained import added, left_open, moved, multiplied
 from layertap.reference.maths.functions import product
-from layertap.reference.onnx.conventions import filled, microsoft, refuse
+from layertap.reference.onnx.conventions import filled, microsoft, refuse, unwritten
 from layertap.reference.onnx.quantized import real
 
 #: The attributes that `_attention` reads off a layer.
@@ -153,7 +153,7 @@ def multi_head_attention(*inputs: Any, num_heads: int, call: Call) -> list[Exact
     caches = [k, v] if size is None else [_in_buffer(k, size), _in_buffer(v, size)]
     if key is not None and key.ndim == 4:
         # The caller holds this cache already, and kernels needn't write it again.
-        caches = [Exact(cache.value, extra=np.inf) for cache in caches]
+        caches = [unwritten(cache.value, slot, call) for slot, cache in enumerate(caches, 1)]
     results = [join_heads(layer.output()), *caches]
     if len(call.layer.outputs) > 3:
         scores = layer.scores("biased")

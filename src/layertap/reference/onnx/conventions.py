@@ -100,6 +100,12 @@ def filled(given: Sequence[Any], count: int) -> list[Any]:
     return [*given, *[None] * count][:count]
 
 
+def unwritten(values: Array, slot: int, call: Call) -> Exact:
+    """An output that kernels needn't write, so that whatever the runtime gave is as right as `values`."""
+    seen = call.hint(slot, values.shape)
+    return Exact(values if seen is None else seen, extra=np.inf)
+
+
 def opt(values: Array | None, default: Any) -> Any:
     """An optional scalar input."""
     return default if values is None else values.reshape(-1)[0].item()

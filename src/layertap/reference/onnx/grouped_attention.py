@@ -95,7 +95,7 @@ def group_query_attention(
     lengths, positions = _Lengths(after if shares_cache else first, after, room), first[:, None] + np.arange(queries)
     is_padding = positions >= after[:, None]
     if do_rotary:
-        turns = np.where(is_padding, 0, positions)
+        turns = np.where(is_padding, np.minimum(positions, len(cos) - 1), positions)
         if position_ids is not None:
             is_prompt = queries == scalar(longest) and real_tokens is None
             turns = scalar(position_ids) + np.arange(queries)[None] if is_prompt else position_ids
@@ -104,15 +104,16 @@ def group_query_attention(
         k = k if shares_cache else rotate(k, *angles, bool(rotary_interleaved))
     caches = lengths.cache(past_k, k), lengths.cache(past_v, v)
     keys = int(after.max(initial=0))
-    # The window counts the token itself.
-    visible = within_reach(positions, keys, local_window_size - 1 if local_window_size > 0 else -1, 0 if causal else -1)
+    # The window counts the token itself. Padded tokens aren't judged, and follow ONNX Runtime so as not to drift.
+    window, places = local_window_size - 1 if local_window_size > 0 else -1, np.minimum(positions, after[:, None] - 1)
+    visible = within_reach(places, keys, window, 0 if causal else -1)
     visible = visible & (np.arange(keys) < after.reshape(-1, 1, 1, 1))
     biases = [hiding(visible)] if bias is None else [hiding(visible), _with_keys(bias.astype(np.float64), keys)]
     if sinks is None and smooth_softmax == 1:
         sinks = np.zeros(num_heads)
     k, v = (moved(lambda values: values[:, :, :keys], cache) for cache in caches)
     layer = Attention(q, k, v, biases, scale or None, softcap, None if sinks is None else sinks.astype(np.float64))
-    results = [join_heads(left_open(layer.output(), is_padding[:, None, :, None])), *caches]
+    results = [left_open(join_heads(layer.output()), is_padding[..., None]), *caches]
     if len(call.layer.outputs) > 3:
         scores = left_open(layer.scores(_QK_STAGES[qk_output]), ~visible | is_padding[:, None, :, None])
         is_beyond = (np.arange(scalar(longest)) >= keys) | (qk_output == 0)

@@ -8,7 +8,7 @@ from layertap.graph import Array
 from layertap.reference.kernel import Call, Exact, Unknown
 from layertap.reference.maths.chained import added, moved, normalized, through
 from layertap.reference.maths.functions import product, sigmoid
-from layertap.reference.onnx.conventions import filled, microsoft
+from layertap.reference.onnx.conventions import filled, microsoft, unwritten
 from layertap.reference.onnx.quantized import real
 
 
@@ -24,15 +24,15 @@ def skip_layer_normalization(
     shift, bias = filled(optional if centre else [None, *optional], 2)
     summed = _sum_of(x, skip, bias)
     # The mean and the inverse deviation exist for training, and inference kernels leave them unwritten.
-    unwritten = Exact(np.zeros((*x.shape[:-1], 1)), extra=np.inf)
+    statistics = [unwritten(np.zeros((*x.shape[:-1], 1)), slot, call) for slot in (1, 2)]
     y = normalized(summed, (-1,), epsilon, scale, 0.0 if shift is None else shift, centre)
-    return [y, unwritten, unwritten, summed]
+    return [y, *statistics, summed]
 
 
-def _mask_index(mask: Array | None, batch: int, is_used: bool = True) -> Exact:
+def _mask_index(mask: Array | None, batch: int, call: Call) -> Exact:
     """How many tokens each sentence has."""
-    if mask is None or not is_used:
-        return Exact(np.zeros(batch, np.int32), extra=np.inf)
+    if mask is None or not call.layer.options.get("mask_index_type", 1):
+        return unwritten(np.zeros(batch, np.int32), 1, call)
     ones = mask == 1
     count = ones.sum(1)
     # The definition says both "the position of the first 0" and "the number of words", which a gap sets apart.
@@ -40,19 +40,19 @@ def _mask_index(mask: Array | None, batch: int, is_used: bool = True) -> Exact:
     return Exact(count, extra=np.where(has_gap, np.inf, 0.0) if has_gap.any() else None)
 
 
-@microsoft("EmbedLayerNormalization", raw=True)
-def embed_layer_normalization(*inputs: Any, epsilon: float = 1e-12, mask_index_type: int = 1) -> list[Exact]:
+@microsoft("EmbedLayerNormalization", raw=True, reads=("mask_index_type",))
+def embed_layer_normalization(*inputs: Any, epsilon: float = 1e-12, call: Call) -> list[Exact]:
     ids, segment_ids, words, positions, segments, scale, shift, mask, position_ids = filled(inputs, 9)
     rows = [words[ids], positions[np.arange(ids.shape[1]) if position_ids is None else position_ids]]
     if segment_ids is not None and segments is not None:
         rows.append(segments[segment_ids])
     summed = _sum_of(*(row.astype(np.float64) for row in rows))
     y = normalized(summed, (-1,), epsilon, scale.astype(np.float64), shift.astype(np.float64))
-    return [y, _mask_index(mask, len(ids), bool(mask_index_type)), summed]
+    return [y, _mask_index(mask, len(ids), call), summed]
 
 
 @microsoft("QEmbedLayerNormalization")
-def quantized_embed_layer_normalization(*inputs: Any, epsilon: float = 1e-12) -> list[Exact]:
+def quantized_embed_layer_normalization(*inputs: Any, epsilon: float = 1e-12, call: Call) -> list[Exact]:
     ids, segment_ids, words, positions, segments, scale, shift, mask, *quantization = filled(inputs, 18)
 
     def dequantized(stored: Array, slot: int) -> Array:
@@ -62,7 +62,7 @@ def quantized_embed_layer_normalization(*inputs: Any, epsilon: float = 1e-12) ->
     if segment_ids is not None:
         rows.append(dequantized(segments[segment_ids], 2))
     y = normalized(added(*map(product, rows)), (-1,), epsilon, dequantized(scale, 3), dequantized(shift, 4))
-    return [y, _mask_index(mask, len(ids))]
+    return [y, _mask_index(mask, len(ids), call)]
 
 
 @microsoft("GroupNorm", "SkipGroupNorm")

@@ -10,7 +10,7 @@ from layertap.reference.allowance import for_function, for_product, for_sum
 from layertap.reference.kernel import Call, Exact, ints, scalar
 from layertap.reference.maths import functions, selection
 from layertap.reference.maths.functions import linear, normalize
-from layertap.reference.onnx.conventions import table
+from layertap.reference.onnx.conventions import table, unwritten
 
 
 def _extreme(x: Array, largest: bool) -> Any:
@@ -184,11 +184,11 @@ def layer_normalization(
 
 
 @table.kernel("RMSNormalization", "SimplifiedLayerNormalization")
-def rms_normalization(x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5) -> list[Exact]:
+def rms_normalization(x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, call: Call) -> list[Exact]:
     axes = tuple(range(x.ndim)[axis:])
     # The inverse deviation exists for training.
-    unwritten = Exact((np.mean(x * x, axes, keepdims=True) + epsilon) ** -0.5, extra=np.inf)
-    return [normalize(x, axes, epsilon, scale, centre=False), unwritten]
+    inverse = unwritten((np.mean(x * x, axes, keepdims=True) + epsilon) ** -0.5, 1, call)
+    return [normalize(x, axes, epsilon, scale, centre=False), inverse]
 
 
 @table.kernel("MeanVarianceNormalization")
