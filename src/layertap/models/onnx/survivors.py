@@ -63,7 +63,10 @@ def _beside_moved_transposes(graph: Graph, nodes: list[Any]) -> set[str]:
     transposes = [layer for layer in graph.operations if layer.operator == "Transpose"]
     before = {(layer.operands[0].name, layer.outputs[0].name) for layer in transposes}
     after = {(node.input[0], node.output[0]) for node in nodes if node.op_type == "Transpose"}
-    return {name for ends in before ^ after for name in ends}
+    users = graph.consumers()
+    # One with several readers may be pushed through some of them, and stay for the others.
+    shared = {layer.outputs[0].name for layer in transposes if len(users[layer.outputs[0]]) > 1}
+    return shared | {name for ends in before ^ after for name in ends}
 
 
 def _signed_steps(graph: Graph) -> set[str]:
