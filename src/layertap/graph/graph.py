@@ -8,6 +8,7 @@ from typing import Any
 from layertap.graph.tensor import Tensor
 
 INPUT, OUTPUT, DEBUG = "Input", "Output", "Debug"
+_NO_OPERATIONS = frozenset((INPUT, OUTPUT, DEBUG))
 
 
 @dataclass(eq=False)
@@ -36,7 +37,7 @@ class Layer:
 
     @property
     def is_operation(self) -> bool:
-        return self.operator not in (INPUT, OUTPUT, DEBUG)
+        return self.operator not in _NO_OPERATIONS
 
     @property
     def operands(self) -> list[Tensor]:
@@ -48,12 +49,24 @@ class Layer:
         self.inputs = [tensor and substitutes.get(tensor, tensor) for tensor in self.inputs]
 
     def copy(self, **changes: Any) -> "Layer":
-        own: dict[str, Any] = {
-            "inputs": list(self.inputs),
-            "outputs": list(self.outputs),
-            "options": dict(self.options),
-        }
-        return replace(self, **(own | changes))
+        # A check copies each layer a dozen times, and `replace` takes five times as long as this.
+        copied = Layer(
+            self.operator,
+            list(self.inputs),
+            list(self.outputs),
+            dict(self.options),
+            self.name,
+            self.index,
+            self.subgraphs,
+            self.intermediates,
+            self.captures,
+            self.version,
+            self.format,
+            self.source,
+            self.guid,
+            self.backend,
+        )
+        return replace(copied, **changes) if changes else copied
 
 
 def input_layer(tensor: Tensor, name: str | None = None) -> Layer:
@@ -93,7 +106,7 @@ class Graph:
     @property
     def operations(self) -> list[Layer]:
         """The layers that compute something."""
-        return [layer for layer in self.layers if layer.is_operation]
+        return [layer for layer in self.layers if layer.operator not in _NO_OPERATIONS]
 
     def named_inputs(self) -> dict[str, Tensor]:
         return {layer.name: layer.outputs[0] for layer in self.layers if layer.operator == INPUT}

@@ -46,7 +46,7 @@ def add_debug(graph: Graph, only: Collection[Layer] | None = None) -> bool:
 def without_debug(graph: Graph) -> tuple[Graph, list[Tensor]]:
     """A copy of the graph with no debug layers, and the tensors that they tapped, in order."""
     taps = {layer.outputs[0]: layer.operands[0] for layer in graph.layers if layer.operator == DEBUG}
-    plain = graph.copy()
-    plain.layers = [layer for layer in plain.layers if layer.operator != DEBUG]
-    plain.replace_uses(taps)
+    plain = replace(graph, layers=[layer.copy() for layer in graph.layers if layer.operator != DEBUG])
+    if taps:
+        plain.replace_uses(taps)
     return plain, list(taps.values())
