@@ -59,8 +59,10 @@ class _Tapped:
         if not timed:
             self.loaded.warm_up(sample)
             return {}
-        outputs = self.loaded.run(sample)
-        self.seen |= {tensor: outputs[name] for name, tensor in self.graph.named_outputs().items()}
+        # A map, a sequence or text comes as an empty array of objects.
+        outputs = {name: values for name, values in self.loaded.run(sample).items() if not values.dtype.hasobject}
+        named = self.graph.named_outputs()
+        self.seen |= {named[name]: values for name, values in outputs.items()}
         self.seen |= {tensor: sample[name] for name, tensor in self.graph.named_inputs().items()}
         return outputs
 
