@@ -123,6 +123,7 @@ def on_cluster(job: Job, address: str, shards: Iterable[Any]) -> Iterator[Any]:
         import distributed
     except ImportError:
         raise InputError("--scheduler needs Dask. Install it with: pip install 'layertap[cluster]'") from None
+    content = pickled(job, "The job")
     try:
         client = distributed.Client(address, timeout=10, set_as_default=False)
         client.wait_for_workers(1, timeout=60)
@@ -131,7 +132,7 @@ def on_cluster(job: Job, address: str, shards: Iterable[Any]) -> Iterator[Any]:
     with client, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         # As a task and not as scattered data, it outlives the worker that holds it.
-        shared = client.submit(pickle.loads, pickle.dumps(job), key=f"layertap-{job.key}")
+        shared = client.submit(pickle.loads, content, key=f"layertap-{job.key}")
         ahead = 2 * sum(client.nthreads().values()) + 2
         submit = functools.partial(client.submit, _work, shared, pure=False)
         yield from _in_order(submit, shards, ahead, (distributed.KilledWorker, distributed.CancelledError))

@@ -69,7 +69,7 @@ def quant(
     graph, name = graphs[0], entry(backend or DEFAULT_BACKENDS[graphs[0].format]).name
     require_reader([name], graph.format)
     blocks = outline({graph: graph.index})
-    if name == "onnxruntime":
+    if entry(name).internals.prefers_unsigned:
         graph = graphs[0] = unsigned_activations(graph)
     pair = Pair(graph, graphs[1] if graphs[1:] else None, names[-1])
     reading = chosen.input_options(split_batches=True, defer_errors=True)
