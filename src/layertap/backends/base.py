@@ -31,6 +31,8 @@ class Program(_Closing):
     precision: str | None = None
     #: Why it can't work on the caller's arrays in place; None if it can.
     copies: str | None = None
+    #: Outputs of more bytes than this, in all, may come as read-only views of a mapped file. The caller sets it.
+    spill_above: int | None = None
     #: The runtime's own time for the latest inference, and for each layer where it was asked to and can tell.
     seconds = 0.0
     layer_seconds: list[float] | None = None

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from layertap.backends.base import Backend, Program
 from layertap.backends.process import Worker
+from layertap.backends.worker import spill
 from layertap.backends.worker.entry import Entry
 from layertap.backends.worker.service import Service
 from layertap.base.errors import InputError, RuntimeFailure, WriteError
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from layertap.graph import Array, Graph, Tensor
 
 _MANY_LAYERS, _MANY_WEIGHTS = 1000, 2**27
+_MAKE_ROOM = "Make room, or set TMPDIR"
 
 
 class RealBackend(Backend):
@@ -71,6 +73,9 @@ class RealBackend(Backend):
             raise InputError(f"{self.name} is not installed{where} ({reply['reason']}). To get it: {remedy}.")
         if reply.get("error") == "option":
             raise InputError(reply["reason"].splitlines()[0])
+        if reply.get("error") == "disk":
+            reason = reply["reason"].splitlines()[0]
+            raise WriteError(f"Can't write the model's tensors to {tempfile.gettempdir()}: {reason}. {_MAKE_ROOM}.")
         if "error" in reply:
             raise RuntimeFailure(self.name, "refused", reply["reason"])
         return reply, results
@@ -81,17 +86,18 @@ class RealBackend(Backend):
     def load(self, graph: "Graph", options: Mapping[str, Any]) -> Program:
         from layertap import models
 
+        internals = self.entry.internals
         given, as_real = graph, dict[int, "Tensor"]()
         quantized = graph.format == "onnx" and any(tensor.quantization for tensor in graph.producers())
-        if quantized and self.entry.internals.protect_kernels:
-            graph, as_real = self.entry.internals.protect_kernels(graph)
+        if quantized and internals.protect_kernels:
+            graph, as_real = internals.protect_kernels(graph)
         operations = graph.operations
         facts: dict[str, Any] = {
             "backend": self.name,
             "inputs": list(map(_describe, graph.inputs)),
             "outputs": list(map(_describe, graph.outputs)),
             "isolated": self._isolate,
-            "keep_optimized": self.entry.internals.survivors is not None and _worth_keeping(graph, quantized),
+            "keep_optimized": internals.survivors is not None and _worth_keeping(graph, quantized),
             "quantized": quantized,
             "operations": len(operations),
             "activation_bytes": sum(8 * math.prod(tensor.shape) for tensor in graph.producers()),
@@ -99,10 +105,10 @@ class RealBackend(Backend):
         program = _RealProgram(self, self._live_server(), next(self._handles), given, as_real)
         texts = {key: str(value) for key, value in options.items()}
         with contextlib.ExitStack() as stack:
-            with writing("a temporary folder", "Make room, or set TMPDIR"):
+            with writing("a temporary folder", _MAKE_ROOM):
                 folder = facts["scratch"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="layertap-"))
             try:
-                model = models.runnable(graph, self.entry.internals.reads_circle, Path(folder))
+                model = models.runnable(graph, internals.reads_circle, Path(folder), internals.maps_weights)
             except WriteError:
                 raise
             except InputError as error:
@@ -157,14 +163,28 @@ class _RealProgram(Program):
         return self._backend.ask(self._server, arrays, handle=self._handle, **request)
 
     def run(self, inputs: Sequence["Array"], targets: Sequence["Array | None"] = ()) -> list["Array"]:
-        in_place = {"targets": targets} if any(target is not None for target in targets) else {}
-        reply, outputs = self.ask(inputs, action="run", **in_place)
+        if any(target is not None for target in targets):
+            reply, outputs = self.ask(inputs, action="run", targets=targets)
+        elif self.spill_above is not None and os.name == "posix":  # Elsewhere a mapped file can't be deleted.
+            reply, outputs = self._run_with_spill(inputs)
+        else:
+            reply, outputs = self.ask(inputs, action="run")
         self.seconds, self.layer_seconds = reply["seconds"], reply["layer_seconds"]
         for position in reply["absent"]:
             outputs.insert(position, _no_value())
         for position, tensor in self._as_real.items():
             outputs[position] = _requantized(tensor, outputs[position])
         return outputs
+
+    def _run_with_spill(self, inputs: Sequence["Array"]) -> tuple[Any, list[Any]]:
+        """The worker makes the file only if its outputs are large. A worker that pipes them all the same is right."""
+        with writing("a temporary file", _MAKE_ROOM):
+            path = Path(tempfile.gettempdir(), f"layertap-{os.urandom(8).hex()}")
+        try:
+            reply, outputs = self.ask(inputs, action="run", spill=str(path), spill_above=self.spill_above)
+            return reply, spill.read(str(path), reply["spilled"]) if "spilled" in reply else outputs
+        finally:
+            path.unlink(missing_ok=True)
 
     def surviving(self) -> set[str] | None:
         survivors = self._backend.entry.internals.survivors

@@ -98,13 +98,16 @@ def save(graph: Graph, path: PathLike) -> None:
         write_parts(beside, weights)
 
 
-def runnable(graph: Graph, for_one: bool = False, folder: Path | None = None) -> Path | bytes:
+def runnable(graph: Graph, for_one: bool = False, folder: Path | None = None, mapped: bool = False) -> Path | bytes:
     """A model whose first subgraph is `graph`: the user's own file if the graph is still that.
 
-    A large one is written into `folder`, if there is one.
+    A large one is written into `folder`, if there is one. For a runtime that has ONNX's weights `mapped`, so is a
+    smaller one.
     """
     module = _format(graph.format)
-    return module.runnable(graph, for_one, folder) if graph.format == "tflite" else module.runnable(graph, folder)
+    if graph.format == "tflite":
+        return module.runnable(graph, for_one, folder)
+    return module.runnable(graph, folder, mapped)
 
 
 def as_bytes(graph: Graph, for_one: bool = False) -> bytes:

@@ -1,72 +1,72 @@
-"""Running a graph on the backend under test, through debug layers."""
+"""Running a graph on the backend under test, and seeing inside it."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
 from typing import Self
 
-from layertap.dialects import is_stateful
+from layertap.base.errors import RuntimeFailure
 from layertap.graph import Array, Graph, Layer, Tensor
-from layertap.runtime.optimize import plan
-from layertap.runtime.options import OptimizerOptions
-from layertap.runtime.runtime import Runtime
+from layertap.probing.suspect import Suspect
+from layertap.probing.tapped_graph import TappedGraph
+from layertap.probing.tapped_pieces import CannotFeed, TappedPieces, goes_in_pieces
 
+__all__ = ["Probe", "Suspect"]
 
-@dataclass(frozen=True)
-class Suspect:
-    """A backend, and how it is to run."""
-
-    runtime: Runtime
-    backend: str
-    options: OptimizerOptions
+#: Results of more bytes than this come through a file.
+SPILL_ABOVE = 2**27
 
 
 class Probe:
-    """A graph, loaded with taps on all layers, on some, or on none."""
+    """A graph, loaded with taps on all layers, on some, or on none.
 
-    def __init__(self, suspect: Suspect, graph: Graph, taps: bool | Collection[Layer]) -> None:
-        network = plan(graph, [suspect.backend], replace(suspect.options, debug=taps), suspect.runtime)
-        self._inputs, self._outputs, self._seen = graph.named_inputs(), graph.named_outputs(), dict[Tensor, Array]()
-        self._graph = graph
-        self._has_state, self._used = any(map(is_stateful, graph.operations)), False
-        own = {tensor.name: tensor for tensor in graph.producers()}
-        by_guid = {layer.guid: layer for layer in network.graph.layers}
+    A large graph with taps on all is loaded piece by piece, during its first run. Read the attributes after that.
+    """
 
-        def keep(guid: int, slot: int, values: Array) -> None:
-            if tensor := own.get(by_guid[guid].outputs[slot].name):
-                # A tensor that a pass has narrowed is judged as the float32 that the model says it is.
-                self._seen[tensor] = (
-                    values if by_guid[guid].outputs[slot].dtype == tensor.dtype else tensor.stored(values)
-                )
-
-        self._loaded = suspect.runtime.load(network, dump=False)
-        self._loaded.on_debug(keep)
-        self.integer_kernels, self.precision = self._loaded.integer_kernels, self._loaded.precision
-        elsewhere = {layer.name for layer in network.graph.operations if layer.backend != suspect.backend}
+    def __init__(self, suspect: Suspect, graph: Graph, taps: bool | Collection[Layer], may_cut: bool = False) -> None:
+        """With `may_cut`, one with taps on some goes in pieces too. The runtime may then choose other kernels."""
+        self._suspect, self._graph, self._taps = suspect, graph, taps
+        self.integer_kernels: int | None = None
+        self.precision: str | None = None
         #: The layers that the backend can't read, and that the reference ran for it.
-        self.stand_ins = {layer for layer in graph.operations if layer.name in elsewhere}
+        self.stand_ins: set[Layer] = set()
         #: The layers that a delegate took, or None if there is no delegate.
         self.delegated: set[Layer] | None = None
-        if self._loaded.delegated is not None:
-            names = {layer.name for layer in self._loaded.delegated}
-            self.delegated = {layer for layer in graph.operations if layer.name in names}
+        self._tapped: TappedGraph | TappedPieces
+        if taps and (taps is True or may_cut) and goes_in_pieces(suspect, graph):
+            self._tapped = TappedPieces(suspect, graph, None if taps is True else taps)
+        else:
+            self._tapped = self._load_whole()
+
+    def _load_whole(self) -> TappedGraph:
+        whole = TappedGraph(self._suspect, self._graph, self._taps, SPILL_ABOVE)
+        self.integer_kernels, self.precision = whole.loaded.integer_kernels, whole.loaded.precision
+        self.stand_ins = whole.stand_ins
+        if whole.loaded.delegated is not None:
+            names = {layer.name for layer in whole.loaded.delegated}
+            self.delegated = {layer for layer in self._graph.operations if layer.name in names}
+        return whole
 
     def run(self, sample: Mapping[str, Array], fresh: bool = True) -> dict[Tensor, Array]:
-        """The inputs, the taps and the outputs of one inference. `fresh` forgets earlier ones first."""
-        if fresh and self._has_state and self._used:
-            self._loaded.reset()
-        self._used, self._seen = True, {}
-        outputs = self._loaded.run(sample)
-        results = {tensor: outputs[name] for name, tensor in self._outputs.items()}
-        # A map, a sequence or text comes as an empty array of objects.
-        numbers = {tensor: values for tensor, values in (self._seen | results).items() if not values.dtype.hasobject}
-        return numbers | {tensor: sample[name] for name, tensor in self._inputs.items()}
+        """The inputs, the taps and the outputs of one inference. `fresh` forgets earlier ones first.
+
+        Large results are read-only views of a mapped file: `graph.pages.release` those that have been read.
+        """
+        if isinstance(self._tapped, TappedPieces):
+            try:
+                return self._tapped.run(sample)
+            except (CannotFeed, RuntimeFailure) as failure:
+                if isinstance(failure, RuntimeFailure) and failure.kind == "hung":
+                    raise
+            # The cut may be to blame. Only a failure of the whole model is the runtime's.
+            self._tapped.close()
+            self._tapped = self._load_whole()
+        return self._tapped.run(sample, fresh)
 
     def unfused(self) -> set[Layer] | None:
         """The layers whose outputs all outlive the runtime's optimizer, so that tapping them leaves its kernels alone.
 
         None if the runtime can't tell. Ask a probe that has no taps, while it is open.
         """
-        names = self._loaded.surviving()
+        names = self._tapped.loaded.surviving() if isinstance(self._tapped, TappedGraph) else None
         if names is None:
             return None
         return {
@@ -79,6 +79,4 @@ class Probe:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        # The callback holds this in a circle, which must not keep the tensors.
-        self._seen = {}
-        self._loaded.close()
+        self._tapped.close()

@@ -106,6 +106,11 @@ class LoadedNetwork:
             names |= own
         return names
 
+    def spill_above(self, size: int) -> None:
+        """Let results of more than `size` bytes in all come as read-only views of a mapped temporary file."""
+        for _, program in self._programs:
+            program.spill_above = size
+
     def on_debug(self, callback: Callback | None, *, also_print: bool = False) -> None:
         """Have `callback(guid, slot, array)` called for each tap, instead of printing its record."""
         self._debug.callback, self._debug.prints = callback, also_print or callback is None

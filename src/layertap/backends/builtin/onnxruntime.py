@@ -58,10 +58,13 @@ class OnnxRuntime(Adapter):
         self.level = self.options.pop("level", "all")
         if self.level not in _LEVELS:
             raise BadOption(f"The backend option level must be one of {', '.join(_LEVELS)}, not {self.level!r}.")
+        self.arena = self.options.pop("arena", "on")
+        if self.arena not in ("on", "off"):
+            raise BadOption(f"The backend option arena must be on or off, not {self.arena!r}.")
         self.providers = [_provider(name) for name in self.options.pop("providers", "CPU").split(",")]
         self.entries = {key: self.options.pop(key) for key in list(self.options) if "." in key}
         self.refuse_other_options(
-            "level, providers, num_threads, and its own configuration keys, such as session.x64quantprecision"
+            "level, providers, num_threads, arena, and its own configuration keys, such as session.x64quantprecision"
         )
         self.optimized: bytes | None = None
         if self.facts["keep_optimized"] and self.providers == _CPU_ALONE:
@@ -75,6 +78,7 @@ class OnnxRuntime(Adapter):
         settings.log_severity_level = _ERRORS_ONLY
         settings.intra_op_num_threads = self.threads
         settings.graph_optimization_level = getattr(_runtime().GraphOptimizationLevel, _LEVELS[self.level])
+        settings.enable_cpu_mem_arena = self.arena == "on"
         for key, value in self.entries.items():
             settings.add_session_config_entry(key, value)
         return settings
@@ -129,6 +133,8 @@ def reproducer(options: dict[str, str]) -> str:
     entries = [
         f"\n    options.add_session_config_entry({key!r}, {value!r})" for key, value in options.items() if "." in key
     ]
+    if options.get("arena") == "off":
+        entries.append("\n    options.enable_cpu_mem_arena = False")
     return _REPRODUCER.format(
         level=_LEVELS[options.get("level", "all")],
         threads=int(options.get("num_threads", 1)),
@@ -159,5 +165,13 @@ ENTRY = Entry(
     package="onnxruntime",
     install='pip install ".[onnx]" in the clone',
     formats=("onnx",),
-    internals=Internals(rank=70, protect_kernels=_protect_kernels, survivors=_survivors, prefers_unsigned=True),
+    internals=Internals(
+        rank=70,
+        protect_kernels=_protect_kernels,
+        survivors=_survivors,
+        # An arena would keep each piece's memory until the last one is done.
+        piece_options={"arena": "off"},
+        maps_weights=True,
+        prefers_unsigned=True,
+    ),
 )

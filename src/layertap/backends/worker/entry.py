@@ -24,6 +24,10 @@ class Internals:
     protect_kernels: Callable[[Any], tuple[Any, dict[int, Any]]] | None = None
     #: From a graph and its adapter's `optimized_model`, the names of the tensors that can be tapped at no harm.
     survivors: Callable[[Any, bytes], set[str]] | None = None
+    #: Its options for the pieces of a large, fully tapped ONNX model. None if it must get the model whole.
+    piece_options: dict[str, str] | None = None
+    #: Whether it maps the weights that lie beside an ONNX file, so that a file suits it better than bytes.
+    maps_weights: bool = False
     #: Whether it is fastest on uint8 activations, so that `quant` should turn int8 ones into those.
     prefers_unsigned: bool = False
 

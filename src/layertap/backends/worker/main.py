@@ -28,12 +28,24 @@ def main(file: str, adapter: str, die_with_parent: str) -> None:
     service.start()
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
-            reply, arrays = service.answer(*wire.receive(sys.stdin.buffer))
+            request, arrays = wire.receive(sys.stdin.buffer)
+            reply, arrays = service.answer(request, arrays)
             wire.send(replies, reply, arrays)
             del arrays
+            if request["action"] == "unload" and not service.models:
+                _give_back_memory()
     # Let delegates release their devices, then skip the interpreter's slow shutdown.
     service.models.clear()
     os._exit(0)
+
+
+def _give_back_memory() -> None:
+    """glibc keeps what a model has freed, which counts as this process's memory while the caller judges."""
+    if sys.platform == "linux":
+        import ctypes
+
+        with contextlib.suppress(AttributeError):
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 def _run_file(path: str) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any, Callable, Sequence
 
+from . import spill
 from .adapter import Adapter, BadOption
 
 
@@ -53,7 +54,13 @@ class Service:
                 "integer_kernels": new.integer_kernels(),
             }, []
         if action == "run":
-            return _run(self.models[handle], arrays, request.get("targets"))
+            reply, outputs = _run(self.models[handle], arrays, request.get("targets"))
+            if "spill" in request and sum(values.nbytes for values in outputs) > request["spill_above"]:
+                try:
+                    return {**reply, "spilled": spill.write(request["spill"], outputs)}, []
+                except OSError as error:
+                    return {"error": "disk", "reason": error.strerror or str(error)}, []
+            return reply, outputs
         if action == "optimized_model":
             content = self.models[handle].optimized_model()
             return {}, [] if content is None else [content]

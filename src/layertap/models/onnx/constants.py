@@ -13,6 +13,7 @@ from layertap.base import limits
 from layertap.base.errors import InputError
 from layertap.dialects.onnx import TYPE_CODES, TYPES
 from layertap.graph import Array, Constant, Tensor, numpy_type
+from layertap.graph.pages import release
 from layertap.models.damage import Damaged
 from layertap.models.onnx.in_place import OWN_FILE, place
 from layertap.models.onnx.library import records, whole
@@ -100,6 +101,7 @@ class Sink:
             proto.ClearField("external_data")
             proto.ClearField("data_location")
             proto.raw_data = raw.tobytes()
+            release(raw)
         else:
             gap = -self._end % _ALIGNMENT
             place(proto, self.location, self._end + gap, raw.size)

@@ -26,11 +26,12 @@ from layertap.models.onnx.origin import FUNCTION, NodeSource, Origin, outline
 
 _OLDEST_OPSET, _NEWEST_OPSET = 7, native.defs.schema_version_map()[""][1]
 _QUANTIZED = ("int8", "uint8", "int16", "uint16", "int4", "uint4")
+_WORTH_MAPPING = 2**25
 
 
 def read(content: Any, path: Path) -> Graph:
     try:
-        parse = in_place.parse if len(content) > streaming.LARGE else records.ModelProto.FromString
+        parse = in_place.parse if len(content) > min(streaming.LARGE, _WORTH_MAPPING) else records.ModelProto.FromString
         model = parse(memoryview(content))
         _check_header(model, path)
         return _Reader(Origin(path, model), model, itertools.count()).main()
@@ -75,6 +76,8 @@ def _free_names(graph: Any) -> list[str]:
 
 
 def _captures(node: Any) -> list[str]:
+    if not node.attribute:
+        return []
     return list(
         dict.fromkeys(
             name for attribute in node.attribute if attribute.HasField("g") for name in _free_names(attribute.g)

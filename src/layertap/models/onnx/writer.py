@@ -19,6 +19,7 @@ from layertap.models.onnx.origin import FUNCTION, NodeSource, Origin
 _DEFAULT_OPSET, _DEFAULT_IR = 17, 8
 # A protocol buffer ends at 2 GiB; the rest is room for its nodes.
 _LARGEST = 2**31 - 2**26
+_WORTH_MAPPING = 2**20
 
 
 def write(graph: Graph, location: str | None = None, above: int = _LARGEST) -> tuple[bytes, streaming.Parts]:
@@ -35,11 +36,13 @@ def write(graph: Graph, location: str | None = None, above: int = _LARGEST) -> t
     return to_proto(graph, sink).SerializeToString(), sink.parts
 
 
-def runnable(graph: Graph, folder: Path | None) -> Path | bytes:
+def runnable(graph: Graph, folder: Path | None, mapped: bool = False) -> Path | bytes:
     origin = graph.origin
     if origin and graph.index == 0 and origin.added_outputs(ungrouped(graph)) == []:
         return origin.path
-    content, weights = write(graph, "weights.data" if folder else None, streaming.LARGE)
+    content, weights = write(
+        graph, "weights.data" if folder else None, min(streaming.LARGE, _WORTH_MAPPING) if mapped else streaming.LARGE
+    )
     if not (folder and weights):
         return content
     streaming.to_file(folder / "weights.data", weights)
@@ -138,7 +141,7 @@ def _node(node: Any, layer: Layer, inputs: Iterable[str], outputs: Iterable[str]
     originals = {attribute.name: attribute for attribute in source.attribute} if source else {}
     for key, value in layer.options.items():
         if isinstance(value, Tensor):
-            node.attribute.append(whole().helper.make_attribute(key, constants.to_proto(value, sink)))
+            node.attribute.add(name=key, type=records.AttributeProto.TENSOR, t=constants.to_proto(value, sink))
         elif key in originals and value == option(originals[key]):
             # An empty list has lost its type here, and some kinds of attribute aren't decoded at all.
             node.attribute.append(originals[key])
