@@ -9,7 +9,7 @@ import numpy as np
 from timing import LAYERTAP, alternate, heading, megabytes, row
 
 #: These take seconds a round, and the noise of start-up doesn't matter to them.
-_SLOW = {"onnx": 3, "reduce": 1, "records": 1, "log": 1}
+SLOW = {"onnx": 3, "reduce": 1, "records": 1, "log": 1}
 
 
 def _with_fault(source: Path, folder: Path) -> tuple[Path, Path]:
@@ -29,7 +29,8 @@ def _with_fault(source: Path, folder: Path) -> tuple[Path, Path]:
     return paths
 
 
-def run(shared: Path, scratch: Path, rounds: int, only: Collection[str]) -> None:
+def jobs(shared: Path, scratch: Path) -> list[tuple]:
+    """Each is a name, layertap's arguments, the peer's name and arguments, and the ratio to stay under."""
     model, onnx_model = shared / "corpus/tflite/mobilenet_v2_224_int8.tflite", shared / "pairs/mnv2_float.onnx"
     # The baselines take real values and quantize them themselves.
     pixels = np.load(shared / "corpus/feeds/mobilenet_v2_224_int8.npz")["input"]
@@ -37,9 +38,9 @@ def run(shared: Path, scratch: Path, rounds: int, only: Collection[str]) -> None
     np.save(pixel_file := scratch / "pixels.npy", pixels)
     np.save(planar := scratch / "nchw.npy", np.ascontiguousarray(np.load(sample).transpose(0, 3, 1, 2)))
     good, bad = _with_fault(onnx_model, scratch)
-    peers, log = shared / "baselines", scratch / "armnn.log"
+    log = scratch / "armnn.log"
     armnn = ["/usr/bin/python3", Path(__file__).with_name("armnn_debug.py"), model, pixel_file]
-    jobs = [
+    return [
         ("help", ["--help"], "import click", [sys.executable, "-c", "import click"], 3),
         ("check", ["check", model, "-i", sample], "hand_compare.py", [model, model, sample, 1], 1.5),
         (
@@ -67,8 +68,12 @@ def run(shared: Path, scratch: Path, rounds: int, only: Collection[str]) -> None
             1,
         ),
     ]
+
+
+def run(shared: Path, scratch: Path, rounds: int, only: Collection[str]) -> None:
+    peers = shared / "baselines"
     heading("Whole processes", "layertap", "peer")
-    for name, arguments, label, peer, target in (job for job in jobs if not only or job[0] in only):
+    for name, arguments, label, peer, target in (job for job in jobs(shared, scratch) if not only or job[0] in only):
         if label.endswith(".sh") and not shutil.which("polygraphy", path=Path(sys.executable).parent):
             print(f"{name}: left out, as {label} needs polygraphy==0.53.6 and onnx-graphsurgeon")
             continue
@@ -77,4 +82,4 @@ def run(shared: Path, scratch: Path, rounds: int, only: Collection[str]) -> None
         ours = [*LAYERTAP, *arguments]
         # These runs also warm the caches.
         memory = [megabytes(peer), megabytes(ours)][::-1]
-        row(f"{name} / {label}", alternate([ours, peer], _SLOW.get(name, rounds)), target, memory)
+        row(f"{name} / {label}", alternate([ours, peer], SLOW.get(name, rounds)), target, memory)

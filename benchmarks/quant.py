@@ -10,13 +10,11 @@ from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
-from timing import LAYERTAP, heading, megabytes, row, seconds, start
+from timing import LAYERTAP, VERDICTS, heading, megabytes, row, seconds, start
 
 import layertap as lt
 
 _LOOP = "layertap.commands.quant._loop"
-#: On random values, a range may be blamed.
-_VERDICTS = (0, 1, 3)
 _RATIOS = [
     ("one core", "hand_quant.py", 1),
     ("one core", "the floor", 1.5),
@@ -82,12 +80,12 @@ def run(shared: Path, scratch: Path, rounds: int, only: Collection[str]) -> None
     found: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(min(rounds, 3)):
         for name, (command, few, many) in runs.items():
-            statuses = _VERDICTS if "quant" in command else (0,)
+            statuses = VERDICTS if "quant" in command else (0,)
             found[name].append(
                 (seconds([*command, many], statuses) - seconds([*command, few], statuses)) / (many - few)
             )
     costs = {name: statistics.median(each) for name, each in found.items()}
-    memory = {name: megabytes([*command, few], _VERDICTS) for name, (command, few, _) in runs.items()}
+    memory = {name: megabytes([*command, few], VERDICTS) for name, (command, few, _) in runs.items()}
     heading("One more sample of quant", "first", "second")
     for first, second, target in _RATIOS:
         if second in costs:
@@ -95,5 +93,5 @@ def run(shared: Path, scratch: Path, rounds: int, only: Collection[str]) -> None
         else:
             print(f"{second}: left out, as it needs ai-edge-quantizer 0.10")
     longer, shorter = ([*runs["one core"][0], count] for count in (1000, 100))
-    both = [[measure(each, _VERDICTS) for each in (longer, shorter)] for measure in (seconds, megabytes)]
+    both = [[measure(each, VERDICTS) for each in (longer, shorter)] for measure in (seconds, megabytes)]
     row("1,000 samples / 100", both[0], 12, both[1])

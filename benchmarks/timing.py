@@ -11,6 +11,8 @@ from pathlib import Path
 
 LAYERTAP = [sys.executable, "-m", "layertap"]
 Command = Sequence[object]
+#: The statuses of a command that ran to its end: nothing found, a fault, and no full answer.
+VERDICTS = (0, 1, 3)
 
 
 def start(command: Command) -> subprocess.Popen[bytes]:
@@ -53,9 +55,9 @@ def megabytes(command: Command, statuses: Sequence[int] = (0,)) -> float:
     return peak * os.sysconf("SC_PAGESIZE") / 2**20
 
 
-def alternate(commands: Sequence[Command], rounds: int) -> list[float]:
+def alternate(commands: Sequence[Command], rounds: int, statuses: Sequence[int] = (0,)) -> list[float]:
     """The median time of each. Taking turns spreads the machine's noise over all."""
-    times = [[seconds(each) for each in commands] for _ in range(rounds)]
+    times = [[seconds(command, statuses) for command in commands] for _ in range(rounds)]
     return [*map(statistics.median, zip(*times, strict=True))]
 
 
