@@ -205,7 +205,8 @@ def test_dynamic_quantization_is_ok_tapped_and_fused(tmp_path, backend):
 
 def test_an_operator_that_the_reference_lacks_gets_a_second_opinion(tmp_path, backend):
     backend("openvino")
-    path = save(tmp_path / "m.onnx", "(float[1,8,1] x) => (float[1,8,2] y) { y = DFT(x) }")
+    text = "(float[1,1,4,4] x) => (float[1,1,1,1] y) { y = RoiAlign<sampling_ratio = 2>(x, box, batch) }"
+    path = save(tmp_path / "m.onnx", text, box=np.float32([[1, 1, 3, 3]]), batch=np.int64([0]))
     result = lt.check(path, backend("onnxruntime"))
     assert (result.verdict, result.layers[0].judged_by) == ("ok", "openvino")
 
