@@ -105,8 +105,7 @@ class RealBackend(Backend):
         program = _RealProgram(self, self._live_server(), next(self._handles), given, as_real)
         texts = {key: str(value) for key, value in options.items()}
         with contextlib.ExitStack() as stack:
-            with writing("a temporary folder", _MAKE_ROOM):
-                folder = facts["scratch"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="layertap-"))
+            folder = facts["scratch"] = stack.enter_context(_scratch_folder())
             try:
                 model = models.runnable(graph, internals.reads_circle, Path(folder), internals.maps_weights)
             except WriteError:
@@ -190,7 +189,8 @@ class _RealProgram(Program):
         survivors = self._backend.entry.internals.survivors
         if survivors is None:
             return None
-        _, optimized = self.ask(action="optimized_model")
+        with _scratch_folder() as folder:
+            _, optimized = self.ask(action="optimized_model", scratch=folder)
         return survivors(self._graph, optimized[0]) if optimized else None
 
     def time_layers(self) -> None:
@@ -203,6 +203,12 @@ class _RealProgram(Program):
         with self.files:
             if not isinstance(self._server, Worker) or self._server.alive:
                 self.ask(action="unload")
+
+
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """It is made on this side, so that it goes even if the worker is killed."""
+    with writing("a temporary folder", _MAKE_ROOM):
+        return tempfile.TemporaryDirectory(prefix="layertap-")
 
 
 def _no_value() -> "Array":

@@ -19,7 +19,6 @@ _LEVELS = {
     "all": "ORT_ENABLE_ALL",
 }
 _ERRORS_ONLY = 3
-_CPU_ALONE = ["CPUExecutionProvider"]
 # A node's operator is its field 4: this tag, the length, and the name.
 _INTEGER_KERNEL = (
     rb"\x22([\x01-\x30])(?=((?:QLinear|QGemm|ConvInteger|MatMulInteger|DynamicQuantizeMatMul|MatMulNBits)\w*))"
@@ -67,10 +66,8 @@ class OnnxRuntime(Adapter):
             "level, providers, num_threads, arena, and its own configuration keys, such as session.x64quantprecision"
         )
         self.optimized: bytes | None = None
-        if self.facts["keep_optimized"] and self.providers == _CPU_ALONE:
-            self.inference = self._session_that_saves()
-        else:
-            self.inference = _runtime().InferenceSession(self.model, self._settings(), self.providers)
+        session = self._session_that_saves(self.facts["scratch"]) if self.facts["keep_optimized"] else None
+        self.inference = session or _runtime().InferenceSession(self.model, self._settings(), self.providers)
         self.inference.disable_fallback()
 
     def _settings(self) -> Any:
@@ -83,16 +80,22 @@ class OnnxRuntime(Adapter):
             settings.add_session_config_entry(key, value)
         return settings
 
-    def _session_that_saves(self) -> Any:
-        """A session, which leaves its optimized model without the weights in `self.optimized`."""
+    def _session_that_saves(self, scratch: str) -> Any:
+        """A session, which leaves its optimized model without the weights in `self.optimized`. None if it can't."""
+        if self.providers != ["CPUExecutionProvider"]:
+            # Other providers compile parts of the model, which can't be saved.
+            return None
         settings = self._settings()
-        with tempfile.TemporaryDirectory(prefix="layertap-") as folder:
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
             settings.optimized_model_filepath = os.path.join(folder, "optimized.onnx")
             settings.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
             # Where there are no links, the weights are really written.
             with contextlib.suppress(OSError):
                 os.symlink(os.devnull, os.path.join(folder, "weights"))
-            session = _runtime().InferenceSession(self.model, settings, self.providers)
+            try:
+                session = _runtime().InferenceSession(self.model, settings, self.providers)
+            except Exception:  # Its errors share no base. If the model is to blame, a plain load will say so.
+                return None
             with open(settings.optimized_model_filepath, "rb") as file:
                 self.optimized = file.read()
         return session
@@ -111,10 +114,9 @@ class OnnxRuntime(Adapter):
             return None
         return sum(len(name) >= length[0] for length, name in re.findall(_INTEGER_KERNEL, self.optimized))
 
-    def optimized_model(self) -> bytes | None:
-        # Other providers compile parts of the model, which can't be saved.
-        if self.optimized is None and self.providers == _CPU_ALONE:
-            self._session_that_saves()
+    def optimized_model(self, scratch: str) -> bytes | None:
+        if self.optimized is None:
+            self._session_that_saves(scratch)
         return self.optimized
 
 

@@ -49,7 +49,7 @@ class Adapter(abc.ABC):
         """How many kernels of the optimized model are integer ones, where the runtime may choose otherwise."""
         return None
 
-    def optimized_model(self) -> bytes | None:
+    def optimized_model(self, scratch: str) -> bytes | None:
         """The model as the runtime's optimizer left it, for `Internals.survivors`. It needn't hold the weights."""
         return None
 

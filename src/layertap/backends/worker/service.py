@@ -62,7 +62,7 @@ class Service:
                     return {"error": "disk", "reason": error.strerror or str(error)}, []
             return reply, outputs
         if action == "optimized_model":
-            content = self.models[handle].optimized_model()
+            content = self.models[handle].optimized_model(request["scratch"])
             return {}, [] if content is None else [content]
         if action == "reset":
             self.models[handle].reset()
