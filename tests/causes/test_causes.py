@@ -217,8 +217,10 @@ def test_float16_inside_one_layer(shared, backend, tmp_path):
         x = x.astype(kind).astype(float) @ weights.T + bias
         x = values[layer.outputs[0].name] = (np.maximum(x, 0) if layer.index < 9 else x).astype(kind).astype("f")
     np.savez(tmp_path / "d.npz", **values)
-    (found,) = lt.check(graph, observed=tmp_path / "d.npz").findings
-    assert (found.layers, found.cause) == ([3], "computes in float16")
+    result = lt.check(graph, observed=tmp_path / "d.npz")
+    assert (result.verdict, result.layers[3].arithmetic, result.precision) == ("ok", "float16", "float32")
+    (found,) = lt.check(graph, observed=tmp_path / "d.npz", strict=True).findings
+    assert (found.kind, found.layers, found.cause) == ("precision", [3], "computes in float16")
 
 
 def test_a_result_that_changes_is_different_on_each_run(tmp_path):

@@ -58,7 +58,7 @@ def test_steps_override_widens_and_tightens(backend):
     assert len(lt.check(demo.model(), backend("xnnpack"), steps=0.1).findings) == 7
 
 
-def test_a_layer_that_read_the_right_value_of_a_wrong_tap_is_innocent(backend):
+def test_a_fault_that_only_the_tap_has_is_not_the_models(backend):
     def only_the_tap(graph, layer):
         tap = layer.outputs[0]
         if tap in graph.outputs:
@@ -66,7 +66,9 @@ def test_a_layer_that_read_the_right_value_of_a_wrong_tap_is_innocent(backend):
             for each in graph.operations[graph.operations.index(layer) + 2 :]:
                 each.inputs = [layer.outputs[0] if tensor is tap else tensor for tensor in each.inputs]
 
-    assert blamed(lt.check(float_cnn(), planted(backend("litert"), {"t2": only_the_tap}))) == [("kernel", [2])]
+    result = lt.check(float_cnn(), planted(backend("litert"), {"t2": only_the_tap}))
+    assert (result.verdict, statuses(result)) == ("ok", ["ok", "ok", "unobserved", "ok", "ok", "ok"])
+    assert "Could not be observed" in render(result)
 
 
 def test_a_wrong_shape_is_blamed_once(backend):
@@ -147,7 +149,9 @@ def test_an_operator_that_the_reference_lacks_gets_a_labelled_second_opinion(bac
     result = lt.check(graph, backend("xnnpack"))
     assert (result.verdict, result.layers[1].judged_by) == ("ok", "litert-ref")
     assert "second opinion" in render(result)
-    assert blamed(lt.check(graph, planted(backend("xnnpack"), {"unknown": offset(1)}))) == [("kernel", [1])]
+    result = lt.check(graph, planted(backend("xnnpack"), {"unknown": offset(1)}))
+    assert (result.verdict, statuses(result)) == ("incomplete", ["ok", "unchecked", "ok"])
+    assert "second opinion from litert-ref disagrees" in render(result)
 
 
 def test_an_operator_that_only_the_suspect_runs_is_unchecked(backend):

@@ -176,12 +176,13 @@ def test_an_option_that_the_reference_lacks_is_unknown(operator, option, judge):
         judge(node, outputs)
 
 
-def test_a_large_low_bit_product_is_computed_in_slices(judge, monkeypatch):
+def test_a_large_low_bit_product_is_computed_in_slices(tmp_path, backend, monkeypatch):
     monkeypatch.setattr("layertap.reference.slicing.MOST_WEIGHTS", 200)
     for seed in range(8):
         node = Node(f"{MS}MatMulNBits", seed)
         node.options["accuracy_level"] = 4 * (seed % 2)
-        assert not judge(node, run(node))[0].wrong, node
+        onnx.save(node.model(), tmp_path / "node.onnx")
+        assert lt.check(tmp_path / "node.onnx", backend("onnxruntime"), node.feeds).verdict == "ok", node
 
 
 @pytest.mark.parametrize("operator", ["LSTM", "GRU", f"{MS}DynamicQuantizeLSTM"])

@@ -54,7 +54,6 @@ def test_every_tensor_layer_of_a_classifier_is_judged(backend, classifier):
     assert [layer.status for layer in result.layers[:3]] == ["ok"] * 3
 
 
-@pytest.mark.xfail(strict=True, reason="the probe takes the empty array for an observed value")
 def test_every_tensor_layer_before_a_sequence_is_judged(backend, sequence):
     result = lt.check(sequence, backend("onnxruntime"), X)
     assert (result.failure, result.findings) == (None, [])

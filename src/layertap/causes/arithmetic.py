@@ -1,7 +1,6 @@
-"""Mistakes of arithmetic: overflow, rounding, and too few bits."""
+"""Mistakes of arithmetic: overflow, rounding, and positions of too few bits."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ from layertap.causes.catalogue import family
 from layertap.causes.roles import slots
 from layertap.causes.trial import Mistakes, Trial, real_of_steps
 from layertap.graph import Array, limits
-from layertap.judging.measure import aligned
-from layertap.reference import FLOAT32, PRECISIONS, Exact, Expected
+from layertap.judging.distance import aligned
+from layertap.reference import FLOAT32, Exact, Expected
 from layertap.reference.maths.resize import interpolate
 
 _POSITION_BITS = (8, 10, 11, 12)
@@ -65,25 +64,6 @@ def _accumulator_step(trial: Trial) -> Array | None:
     if not (x and weights and x.per_tensor):
         return None
     return _by_channel(trial, float(x.scale.flat[0]) * weights.scale.astype(np.float64).ravel())
-
-
-@family(rank=170)
-def of_precision(trial: Trial) -> Mistakes:
-    if trial.output.dtype != "float32":
-        return
-    for precision in (PRECISIONS["float16"], PRECISIONS["bfloat16"]):
-        words = f"computes in {precision.name}"
-        floats = [(slot, real) for slot, _, real in trial.numbers() if real.dtype.kind == "f"]
-        inner = trial.run({slot: precision.round(real) for slot, real in floats})
-        yield words, inner
-        if len(floats) > 1:
-            weights = {slot: precision.round(real) for slot, real in floats[1:]}
-            yield f"keeps its constants in {precision.name}" if slots(trial) else words, trial.run(weights)
-        # The allowance of the shorter type is wide, so the values themselves must show that type.
-        seen = trial.observed
-        if inner and seen is not None and np.array_equal(precision.round(seen), seen, equal_nan=True):
-            yield words, replace(inner, extra=Expected(trial.output, inner, precision).allowance)
-            yield words, replace(trial.exact, extra=Expected(trial.output, trial.exact, precision).allowance)
 
 
 @family(rank=110)

@@ -12,10 +12,10 @@ from layertap.causes.search import causes, rounding_causes
 from layertap.causes.trial import Trial
 from layertap.dialects import channel_axis
 from layertap.graph import Tensor
+from layertap.judging.distance import aligned
 from layertap.judging.evidence import Evidence
 from layertap.judging.fault import Fault
 from layertap.judging.maps import FAULT_CELLS, FAULT_VIEWS, layer_view
-from layertap.judging.measure import aligned
 from layertap.reference import Expected, Unsupported
 
 #: A dump of another model makes every layer a finding. After this long, the rest are left without a cause.
@@ -59,7 +59,7 @@ def _explained(
             fault = replace(fault, pattern="; ".join(places) or None)
             if with_cause:
                 moving = [layer for layer in evidence.replay.layers if layer in fault.layers]
-                fault = replace(fault, cause=_in_words(causes(evidence, expected, moving)))
+                fault = replace(fault, cause=fault.cause or _in_words(causes(evidence, expected, moving)))
             return fault
     except Unsupported:
         return fault

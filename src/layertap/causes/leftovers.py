@@ -16,7 +16,7 @@ def leftovers(evidence: Evidence) -> Iterator[str]:
     content = seen.tobytes()
     if len(content) < _LEAST_BYTES:
         return
-    if not any(content):
+    if not seen.any():
         yield "leaves its output unwritten, or writes only 0"
     elif evidence.tensor.quantization and np.all(seen == evidence.tensor.quantization.spread(seen.shape)[1]):
         yield "fills its output with the zero point"

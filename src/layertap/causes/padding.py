@@ -10,7 +10,7 @@ from layertap.causes.catalogue import family
 from layertap.causes.trial import Mistakes, Trial, real_of_steps
 from layertap.dialects.window import Pads, Window, onnx_geometry, tflite_window
 from layertap.graph import Array
-from layertap.judging.measure import aligned
+from layertap.judging.distance import aligned
 from layertap.reference import Exact
 
 _FILLING = {"PAD", "PADV2", "SPACE_TO_BATCH_ND", "MATRIX_DIAG", "DILATE", "Pad", "Trilu", "CenterCropPad"}

@@ -11,8 +11,9 @@ from layertap.causes import arithmetic, catalogue
 from layertap.causes.leftovers import leftovers
 from layertap.causes.trial import Trial
 from layertap.graph import Array, Layer, limits
+from layertap.judging.distance import aligned
 from layertap.judging.evidence import Evidence
-from layertap.judging.measure import aligned, measure, wrong_elements
+from layertap.judging.measure import measure, wrong_elements
 from layertap.reference import Exact, Expected, Unsupported
 from layertap.reference.allowance import DOUBLE_ROUNDING_BIAS
 

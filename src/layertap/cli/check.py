@@ -19,6 +19,7 @@ from layertap.cli.options import (
     tolerance_options,
 )
 from layertap.cli.output import STATUS
+from layertap.cli.progress import progress
 from layertap.cli.reports import Reports, report_options
 
 
@@ -55,6 +56,7 @@ def check(model: str, backend: str | None, **options: Any) -> None:
         reports.check_paths(
             [model, *filter(None, (options["observed"], options["map"])), *source_files(options["inputs"])]
         )
-        result = run_check(model, suspect, details=reports.details, **options)
+        with progress("Reading the model") as tell:
+            result = run_check(model, suspect, details=reports.details, progress=tell, **options)
     reports.write(result, render)
     raise click.exceptions.Exit(STATUS[result.verdict])

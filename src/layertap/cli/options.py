@@ -179,6 +179,9 @@ suspect_option = click.option(
 )
 
 tolerance_options = together(
+    click.option(
+        "--strict", is_flag=True, help="Make it a finding when a layer is computed with less precision than declared."
+    ),
     click.option("--steps", type=float, help="Allow this many steps on every quantized tensor."),
     click.option("--atol", type=float, help="Allow atol + rtol * |exact| on every float tensor."),
     click.option("--rtol", type=float, help="See --atol."),

@@ -50,10 +50,30 @@ def feedable(graph: Graph) -> set[Tensor]:
     return set(filter(dialect(graph).can_tap, made))
 
 
+def multiplies_inside(layer: Layer) -> bool:
+    """Whether the layer does several matrix products, whose operands are not its own inputs."""
+    return any(word in layer.operator for word in ("Attention", "LSTM", "GRU", "RNN", "SVDF"))
+
+
+def draws_random(layer: Layer) -> bool:
+    """Whether the layer, or a body of it, may give another result each time."""
+    return any(dialect(layer).is_random(inner) for inner in _with_bodies(layer))
+
+
 def channel_axis(layer: Layer, rank: int) -> int:
     """The likely one of its output. ONNX's images are channels-first, and its sequences channels-last."""
     image = rank > 3 or (rank == 3 and any(word in layer.operator for word in ("Conv", "Pool")))
     return 1 if layer.format == "onnx" and image else max(0, rank - 1)
 
 
-__all__ = ["Dialect", "channel_axis", "constant_layers", "dialect", "feedable", "is_stateful", "uses_resources"]
+__all__ = [
+    "Dialect",
+    "channel_axis",
+    "constant_layers",
+    "dialect",
+    "draws_random",
+    "feedable",
+    "is_stateful",
+    "multiplies_inside",
+    "uses_resources",
+]

@@ -19,6 +19,9 @@ OUTPUT_SCALE = {
     },
     "com.microsoft.QLinearConcat": 0,
     "com.microsoft.QGemm": 7,
+    "com.microsoft.QLinearConv": 6,
+    "com.microsoft.QLinearReduceMean": 3,
+    "com.microsoft.QLinearWhere": 7,
 }
 
 

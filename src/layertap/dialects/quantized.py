@@ -1,6 +1,7 @@
 """A quantized layer as the float operator that it stands for, and layers that convert to and from integers."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -19,6 +20,15 @@ DATA_AND_BIAS = {
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "CONV_3D"), (0, 2)),
     **dict.fromkeys(("Conv", "ConvTranspose", "Gemm"), (0, 2)),
     "TRANSPOSE_CONV": (2, 3),
+}
+_DYNAMIC_PRODUCTS = {
+    "CONV_2D",
+    "DEPTHWISE_CONV_2D",
+    "TRANSPOSE_CONV",
+    "FULLY_CONNECTED",
+    "BATCH_MATMUL",
+    "MatMul",
+    "Gemm",
 }
 
 
@@ -59,6 +69,38 @@ def plain(layer: Layer, copies: bool = False) -> tuple[str, list[Tensor | None]]
             bias if first is None or second is None else replace(bias, quantization=Quantization(first * second))
         )
     return name, operands
+
+
+def is_explicit_quantization(layer: Layer) -> bool:
+    """Whether the file has a layer of its own for rounding this one's result to steps."""
+    group = group_of(layer)
+    own_layer = layer.operator in ("QUANTIZE", *QUANTIZE) or bool(group and group.tail)
+    return own_layer and len(layer.outputs) == 1 and layer.outputs[0].quantization is not None
+
+
+def is_product(layer: Layer) -> bool:
+    """Whether it is a convolution or a matrix product."""
+    return layer.operator in _DYNAMIC_PRODUCTS or layer.operator in DATA_AND_BIAS
+
+
+def data_of(layer: Layer) -> Tensor:
+    """What a layer with weights applies them to."""
+    slot = DATA_AND_BIAS.get(layer.operator, (0, 0))[0]
+    return (layer.inputs[slot] if slot < len(layer.inputs) else None) or layer.operands[0]
+
+
+def rounds_data_to_8_bits(layer: Layer) -> Literal["always", "perhaps"] | None:
+    """Whether a product with weights of 8 bits or fewer first quantizes its data, which has more, to 8 bits."""
+    if layer.operator == "com.microsoft.MatMulNBits":
+        return "always" if layer.options.get("accuracy_level") == 4 else "perhaps"
+    if layer.operator not in _DYNAMIC_PRODUCTS or len(layer.operands) < 2:
+        return None
+    data, weights = data_of(layer), layer.inputs[1]
+    if weights is None or weights.dtype not in ("int8", "uint8", "int4", "uint4", "int2", "uint2"):
+        return None
+    if layer.format != "onnx":
+        return "always" if weights.quantization and data.is_float else None
+    return "perhaps" if weights.constant and (data.is_float or data.dtype in ("int16", "uint16")) else None
 
 
 def quantized_constant(layer: Layer) -> Tensor | None:

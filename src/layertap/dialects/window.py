@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from layertap.graph import Layer
+
 Pads = Sequence[tuple[int, int]]
 
 
@@ -38,3 +40,20 @@ def onnx_geometry(size: Sequence[int], space: Sequence[int], options: Mapping[st
 def tflite_window(size: Sequence[int], options: Mapping[str, Any]) -> Window:
     axes = "dhw"[-len(size) :]
     return Window(size, [options[f"stride_{a}"] for a in axes], [options.get(f"dilation_{a}_factor", 1) for a in axes])
+
+
+def small_unstrided_window(layer: Layer) -> tuple[int, ...] | None:
+    """The output's spatial axes, if the layer is a convolution of 2 to 7 cells a side, without stride or dilation."""
+    weights, options = layer.inputs[1] if len(layer.inputs) > 1 else None, layer.options
+    if weights is None or len(weights.shape) < 3:
+        return None
+    rank = len(weights.shape)
+    if layer.operator in ("Conv", "com.microsoft.FusedConv"):
+        size, axes = weights.shape[2:], tuple(range(2, rank))
+        steps = [*options.get("strides", ()), *options.get("dilations", ())]
+    elif layer.operator in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+        window = tflite_window(weights.shape[1:3], options)
+        size, axes, steps = weights.shape[1:3], (1, 2), [*window.strides, *window.dilations]
+    else:
+        return None
+    return axes if 2 <= max(size) <= 7 and all(step == 1 for step in steps) else None

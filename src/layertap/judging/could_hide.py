@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from layertap.graph import Array, Layer, Tensor, limits
-from layertap.judging.measure import distance, unit
-from layertap.judging.regions import HIDE_ALLOWANCES, HIDE_SHARE, RegionJudgement
+from layertap.judging.distance import distance, peak
+from layertap.judging.measure import unit
+from layertap.judging.regions import HIDE_ALLOWANCES, RegionJudgement, hide_share
 from layertap.judging.replay import Replay
 from layertap.reference import Unsupported
 from layertap.reference.allowance import STEPS
@@ -17,8 +18,6 @@ from layertap.reference.allowance import STEPS
 #: The share of a tensor that a planted fault touches: about one row or one channel.
 _TOUCHED = 0.02
 _MOST_LAYERS = 4
-#: In reduced precision, nothing below this many unit roundoffs of the peak can be told from rounding.
-_ROUNDOFFS = 256
 
 
 def with_hiding_measured(judgement: RegionJudgement) -> RegionJudgement:
@@ -34,7 +33,7 @@ def with_hiding_measured(judgement: RegionJudgement) -> RegionJudgement:
     worst = 0.0
     for layer in _spread(hidden):
         tensor = layer.outputs[0]
-        sizes, limit = _ladder(tensor, exact[tensor], replay.precision.unit)
+        sizes, limit = _ladder(tensor, exact[tensor], hide_share(replay.precision))
 
         def seen(size: float, tensor: Tensor = tensor) -> bool:
             with contextlib.suppress(Unsupported):
@@ -56,7 +55,7 @@ def _spread(layers: Sequence[Layer]) -> list[Layer]:
     return [layers[i] for i in sorted(set(np.linspace(0, len(layers) - 1, _MOST_LAYERS).round().astype(int).tolist()))]
 
 
-def _ladder(tensor: Tensor, values: Array, roundoff: float) -> tuple[list[float], float]:
+def _ladder(tensor: Tensor, values: Array, share: float) -> tuple[list[float], float]:
     """The sizes of fault to try, up to the tensor's whole range, and the size up to which hiding is accepted."""
     if tensor.quantization:
         low, high = limits(tensor.dtype)
@@ -64,8 +63,8 @@ def _ladder(tensor: Tensor, values: Array, roundoff: float) -> tuple[list[float]
             *(3.0 * 2**power for power in range((high - low).bit_length() - 1)),
             float(high - low),
         ], HIDE_ALLOWANCES * STEPS
-    peak = distance(values, np.zeros_like(values)) or 1.0
-    return [peak * 2.0**power for power in range(-21, 2)], peak * max(HIDE_SHARE, _ROUNDOFFS * roundoff)
+    top = peak(values) or 1.0
+    return [top * 2.0**power for power in range(-21, 2)], top * share
 
 
 def _damaged(tensor: Tensor, values: Array, size: float) -> Array:

@@ -1,7 +1,8 @@
 """The step that judges: from a graph and its observations to a judgement of each layer."""
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,13 +10,14 @@ from layertap.base.errors import RuntimeFailure
 from layertap.graph import Array, Graph, Layer, Tensor
 from layertap.judging.could_hide import with_hiding_measured
 from layertap.judging.fault import Fault
+from layertap.judging.inference import Habits
 from layertap.judging.layer_judge import LayerJudge, SecondOpinion
 from layertap.judging.layer_record import LayerRecord
-from layertap.judging.measure import Tolerance, distance
+from layertap.judging.measure import Tolerance
 from layertap.judging.observation import Observation, RunFacts, Values
-from layertap.judging.precision import first_judgement
-from layertap.judging.untouched import Disagreement, fingerprint, identical, negligible, within_one_layer
-from layertap.reference import Expected, Precision
+from layertap.judging.short_types import SHORT_TYPES
+from layertap.judging.untouched import Disagreement, disagreement, identical, within_one_layer
+from layertap.reference import FLOAT32, Expected
 from layertap.reference.sizes import in_step_with
 from layertap.results.check import Untouched, worse_untouched
 
@@ -31,6 +33,10 @@ class Rules:
     stateful: bool = False
     #: The size of each layer's maps. With 0, only faulty layers get any.
     cells: int = 0
+    #: Whether an arithmetic that nobody asked for is a finding.
+    strict: bool = False
+    #: Is told, now and then, what is being done.
+    progress: Callable[[str], object] = lambda doing: None
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,9 @@ class Judgement:
     records: Mapping[Layer, LayerRecord]
     faults: Sequence[Fault]
     samples: int
-    precision: Precision
+    #: What most float32 layers were computed in.
+    precision: str
+    habits: Habits
     facts: RunFacts
     #: What each control-flow layer was given in the first sample.
     arguments: Mapping[Layer, list[Array]]
@@ -72,8 +80,9 @@ class Judge:
     """`judge`, for a caller that has its observations one at a time."""
 
     def __init__(self, graph: Graph, rules: Rules, second_opinion: SecondOpinion | None = None) -> None:
-        self._graph, self._rules, self._second_opinion = graph, rules, second_opinion
-        self._layers = LayerJudge(graph, rules.tolerance)
+        self._graph, self._rules = graph, rules
+        habits = Habits(asked=None if rules.precision == "float32" else rules.precision)
+        self._layers = LayerJudge(graph, rules.tolerance, habits, second_opinion, cells=rules.cells)
         self._samples, self._facts = 0, RunFacts()
         self._arguments: dict[Layer, list[Array]] = {}
         self._untouched: Untouched | None = None
@@ -85,16 +94,19 @@ class Judge:
 
     def _add(self, observation: Observation) -> None:
         if self._samples == 0:
-            self._add_first(observation)
-        else:
-            if not self._rules.stateful:
-                self._layers.reset()
-            self._layers.add(observation.values, observation.blur)
+            self._begin(observation)
+        elif not self._rules.stateful:
+            self._layers.reset()
+        self._facts = observation.facts
+        self._layers.add(observation.values, observation.blur, self._tell_progress)
         if observation.exact_run:
-            self._add_drift(observation.values, observation.exact_run.finish(observation.values))
+            self._add_drift(observation.exact_run.drifts())
         if observation.untouched is not None:
-            self._add_untouched(observation.values, observation.untouched)
+            self._add_untouched(observation.values, observation.untouched, observation.drawn)
         self._samples += 1
+
+    def _tell_progress(self, layers: int) -> None:
+        self._rules.progress(f"Judging sample {self._samples + 1}, layer {layers} of {len(self._layers.records)}")
 
     def judgement(self) -> Judgement:
         records = self._layers.records
@@ -104,13 +116,14 @@ class Judge:
                 layer: replace(record, region=with_hiding_measured(record.region)) if record.region else record
                 for layer, record in records.items()
             }
-        faults = [fault for record in records.values() if (fault := record.fault())]
+        faults = [fault for record in records.values() if (fault := record.fault(self._rules.strict))]
         return Judgement(
             self._graph,
             records,
             faults,
             self._samples,
-            self._layers.precision,
+            self._rules.precision if self._layers.habits.asked else _most_used(records.values()),
+            self._layers.habits,
             self._facts,
             self._arguments,
             self._layers.output_allowances,
@@ -118,35 +131,35 @@ class Judge:
             self._disagreements,
         )
 
-    def _add_first(self, observation: Observation) -> None:
-        def layer_judge(precision: Precision) -> LayerJudge:
-            rules = self._rules
-            return LayerJudge(self._graph, rules.tolerance, precision, self._second_opinion, cells=rules.cells)
-
-        values, facts = observation.values, observation.facts
-        self._facts = facts
-        self._layers = first_judgement(
-            layer_judge, values, facts.delegated, self._rules.precision, facts.precision, observation.blur
-        )
+    def _begin(self, observation: Observation) -> None:
+        self._layers.habits.declared = observation.facts.precision
         for layer in self._graph.operations:
             if layer.subgraphs:
-                arguments = (values.get(tensor, tensor.data) for tensor in layer.operands)
+                arguments = (observation.values.get(tensor, tensor.data) for tensor in layer.operands)
                 self._arguments[layer] = [argument for argument in arguments if argument is not None]
 
-    def _add_drift(self, observed: Values, exact: Values) -> None:
+    def _add_drift(self, drifts: Mapping[Tensor, float]) -> None:
         for layer, record in self._layers.records.items():
             for tensor in layer.outputs:
-                gap = distance(exact[tensor], observed[tensor]) if tensor in observed and tensor in exact else None
-                if gap is not None:
-                    record.drift = max(gap, record.drift or 0.0)
+                if tensor in drifts:
+                    record.drift = max(drifts[tensor], record.drift or 0.0)
 
-    def _add_untouched(self, tapped: Values, plain: Values) -> None:
+    def _add_untouched(self, tapped: Values, plain: Values, drawn: Values) -> None:
         graph = self._graph
         if identical(graph, tapped, plain):
             self._untouched = worse_untouched(self._untouched, "identical")
         elif within_one_layer(graph, self._layers.output_allowances, tapped, plain):
             self._untouched = "rounding"
         else:
-            self._disagreements.append(
-                Disagreement(self._samples, fingerprint(graph, tapped), negligible(graph, tapped, plain))
-            )
+            self._disagreements.append(disagreement(graph, self._samples, tapped, plain, drawn))
+
+
+def _most_used(records: Iterable[LayerRecord]) -> str:
+    """The type that at least half of the float32 layers that round anything were computed in."""
+    counts = Counter(
+        SHORT_TYPES.get(record.arithmetic or "", FLOAT32).name
+        for record in records
+        if record.rounded and record.worst and record.worst.tensor.dtype == "float32"
+    )
+    short = [name for name, count in counts.items() if name != "float32" and 2 * count >= counts.total()]
+    return short[0] if short else "float32"

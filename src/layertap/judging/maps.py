@@ -7,7 +7,7 @@ import numpy as np
 
 from layertap.dialects import channel_axis
 from layertap.graph import Array, Layer
-from layertap.judging.measure import aligned
+from layertap.judging.distance import aligned
 from layertap.judging.measure import unit as unit_of
 from layertap.reference import Expected
 from layertap.results.drawing import View

@@ -7,7 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from layertap.base.errors import InputError
-from layertap.graph import Array, Tensor, without_ones
+from layertap.graph import Array, Tensor
+from layertap.judging.distance import aligned, widened
 from layertap.judging.evidence import Evidence
 from layertap.reference import Expected
 
@@ -25,14 +26,18 @@ class Tolerance:
             if value is not None and not 0 <= value < math.inf:
                 raise InputError(f"{name} must be a number from 0 up, not {value}.")
 
+    def applies_to(self, tensor: Tensor) -> bool:
+        if tensor.quantization:
+            return self.steps is not None
+        return tensor.is_float and (self.atol, self.rtol) != (None, None)
+
     def allowance(self, expected: Expected) -> Any:
-        if expected.tensor.quantization and self.steps is not None:
-            own: Any = self.steps
-        elif expected.tensor.is_float and (self.atol, self.rtol) != (None, None):
+        if not self.applies_to(expected.tensor):
+            return expected.allowance
+        own: Any = self.steps
+        if not expected.tensor.quantization:
             with np.errstate(invalid="ignore"):
                 own = (self.atol or 0.0) + (self.rtol or 0.0) * np.abs(expected.value)
-        else:
-            return expected.allowance
         undefined = expected.exact.extra
         return own if undefined is None else np.where(np.isinf(undefined), np.inf, own)
 
@@ -51,6 +56,8 @@ class Measure:
     wrong: int = 0
     #: Elements for which there is no right answer, as after NaN.
     undefined: int = 0
+    #: Those of them that are NaN by definition, and numbers in the runtime's result.
+    swallowed: int = 0
     #: Elements whose exact value is too large for the type.
     overflowed: int = 0
     #: Set when the tensors can't be compared element by element.
@@ -66,29 +73,6 @@ class Measure:
 
 def unit(tensor: Tensor) -> Literal["steps", "absolute"]:
     return "steps" if tensor.quantization else "absolute"
-
-
-def aligned(observed: Array, shape: tuple[int, ...]) -> Array | None:
-    """`observed` in that shape. Runtimes differ in whether they keep axes of size 1, which moves no value."""
-    same = without_ones(observed.shape) == without_ones(shape)
-    return observed.reshape(shape) if same or observed.size == math.prod(shape) == 0 else None
-
-
-def _wide(values: Array) -> Array:
-    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64, copy=False)
-
-
-def distance(a: Array, b: Array) -> float | None:
-    """The largest finite difference between stored values, or None if the shapes differ."""
-    other = aligned(b, a.shape)
-    if other is None:
-        return None
-    if a.dtype.kind in "iu" and a.itemsize == 1 and a.dtype == b.dtype:
-        return float(np.abs(np.subtract(a, other, dtype=np.int16)).max(initial=0))
-    with np.errstate(all="ignore"):
-        gaps = np.abs(_wide(a) - _wide(other))
-    largest = gaps.max(initial=0)
-    return float(largest if np.isfinite(largest) else gaps[np.isfinite(gaps)].max(initial=0))
 
 
 def measure(expected: Expected, observed: Array, allowance: Any, finite_inputs: bool = True) -> Measure:
@@ -128,7 +112,7 @@ def _errors(result: Measure, expected: Expected, seen: Array, allowance: Any, fi
     """Each element's error and allowance. It counts undefined and overflowed elements into `result`."""
     exact = _target(expected)
     with np.errstate(all="ignore"):
-        gaps = np.atleast_1d(seen - _wide(exact))
+        gaps = np.atleast_1d(seen - widened(exact))
         error = np.abs(gaps) if gaps.dtype.kind == "c" else np.abs(gaps, out=gaps)
         if exact.dtype.kind in "iu" and exact.itemsize == 8:
             # float64 can't tell large neighbours apart.
@@ -149,7 +133,7 @@ def _beyond_finite(
     result: Measure, expected: Expected, seen: Array, error: Array, allowance: Any, finite_inputs: bool
 ) -> tuple[Array, Array]:
     """Errors and allowances where NaN, infinity or overflow is involved."""
-    exact, seen, largest = _wide(expected.value), _wide(seen), expected.precision.largest
+    exact, seen, largest = widened(expected.value), widened(seen), expected.precision.largest
     infinite = np.isinf(exact) & finite_inputs
     undefined = (np.isnan(exact) | ~np.isfinite(allowance)) & ~infinite & ~(seen == exact)
     agreed = seen == exact
@@ -161,12 +145,11 @@ def _beyond_finite(
         # A sum can overflow on its way to a small result: the allowance is in step with its terms.
         on_the_way = ~np.isfinite(seen) & (allowance / expected.precision.unit > 8 * largest) & ~infinite
         escaped = off_scale & ((too_large & (same_side | np.isnan(seen))) | on_the_way) & ~undefined
-        result.overflowed = int(
-            np.count_nonzero(
-                escaped & np.isfinite(exact) & ((np.abs(exact) > largest) | np.isinf(seen) | np.isnan(seen))
-            )
-        )
+        # Just beyond the largest number, a value still rounds to it.
+        beyond = np.abs(exact) > largest * (1 + expected.precision.unit)
+        result.overflowed = int(np.count_nonzero(escaped & np.isfinite(exact) & (beyond | ~np.isfinite(seen))))
         agreed = agreed | escaped
     result.undefined = int(np.count_nonzero(np.broadcast_to(undefined, error.shape)))
+    result.swallowed = int(np.count_nonzero(np.isnan(exact) & (np.abs(seen) < largest) & ~expected.left_open))
     error = np.where(undefined | agreed, 0, np.where(np.isnan(error), np.inf, error))
     return error, np.where(np.isfinite(allowance), allowance, 0) + np.zeros(error.shape)

@@ -25,6 +25,8 @@ class RunFacts:
     stand_ins: Collection[Layer] = ()
     #: How many integer kernels it chose without taps, and with them.
     integer_kernels: tuple[int, int | None] | None = None
+    #: The layers whose outputs outlast its own optimization of the untouched model, if it can tell.
+    unfused: Collection[Layer] | None = None
     #: Whether it is a dump's word, and no runtime here has run the model.
     recorded: bool = False
 
@@ -37,5 +39,7 @@ class Observation:
     blur: Blur = field(default_factory=dict)
     #: What the model gave without taps, if it was run so.
     untouched: Values | None = None
+    #: What its random layers drew in the tapped run, and were made to give in that one.
+    drawn: Values = field(default_factory=dict)
     #: The exact run on the same inputs, if drift is wanted.
     exact_run: ExactRun | None = None

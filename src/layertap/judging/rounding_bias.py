@@ -11,7 +11,7 @@ from layertap.reference.allowance import BIAS_ELEMENTS, BIAS_STEPS, DOUBLE_ROUND
 _ENOUGH = 4096
 # Scales are float32, so a value this close to a half or a whole step is one.
 _NEAR = 1e-3
-_FURTHEST = 0.5 + DOUBLE_ROUNDING_BIAS + _NEAR
+FURTHEST = 0.5 + DOUBLE_ROUNDING_BIAS + _NEAR
 # Truncation puts a quarter of the elements there.
 _BEYOND_DOUBLE_ROUNDING = 0.05
 
@@ -40,7 +40,7 @@ class Roundings:
                 break
         self._exact.append(exact[live][: 4 * _ENOUGH])
         self._observed.append(seen[live][: 4 * _ENOUGH])
-        return bool((np.abs(self._observed[-1] - self._exact[-1]) > _FURTHEST).any())
+        return bool((np.abs(self._observed[-1] - self._exact[-1]) > FURTHEST).any())
 
     def bias(self) -> str | None:
         """The bias in words, if there is one."""
@@ -55,7 +55,7 @@ class Roundings:
         if exact.size < BIAS_ELEMENTS:
             return None
         # Rounding twice can send a whole class of values one way, but never by more than three quarters of a step.
-        if np.mean(np.abs(observed - exact) > _FURTHEST) < _BEYOND_DOUBLE_ROUNDING:
+        if np.mean(np.abs(observed - exact) > FURTHEST) < _BEYOND_DOUBLE_ROUNDING:
             return None
         # A flat picture repeats one rounding many times; it counts once.
         distinct = np.unique(np.rint(exact / _NEAR), return_index=True)[1]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from layertap.dialects import constant_layers, dialect
 from layertap.graph import Array, Constant, Graph, Layer, Tensor
-from layertap.reference import Evaluator, Unsupported
+from layertap.reference import PRECISIONS, Evaluator, Unsupported
 
 SHORT = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 NARROW = ("float16", "bfloat16")
@@ -13,9 +13,12 @@ _PREFIX = "convert_"
 
 
 def retyped(tensor: Tensor, dtype: str, name: str | None = None) -> Tensor:
-    """The tensor in another float type. A constant is rounded to the nearest, and overflows to infinity."""
+    """The tensor in another float type. A constant is rounded to the nearest, and overflows unless a mask."""
     result = replace(tensor, name=name or f"{tensor.name}:{SHORT[dtype]}", dtype=dtype, constant=None, source=None)
-    return result if tensor.data is None else replace(result, constant=Constant(result.stored(tensor.data)))
+    if tensor.data is None:
+        return result
+    values = PRECISIONS[dtype].without_masks_overflowing(tensor.data) if dtype in NARROW else tensor.data
+    return replace(result, constant=Constant(result.stored(values)))
 
 
 def conversion(graph: Graph, source: Tensor, target: Tensor, slot: int, beside: Layer) -> Layer:

@@ -1,27 +1,30 @@
-"""Faults that vanish when every layer is tapped: finding them with few taps, and narrowing them down."""
+"""The step that searches: for faults that vanish when every layer is tapped. It finds them with few taps."""
 
 import itertools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from layertap.base.errors import RuntimeFailure
-from layertap.dialects import constant_layers, is_stateful
 from layertap.graph import Layer
 from layertap.judging.fault import Fault
 from layertap.judging.judge import Judgement, Rules
-from layertap.judging.layer_judge import LayerJudge
-from layertap.judging.measure import Tolerance
-from layertap.judging.observation import Sample, Values
+from layertap.judging.measure import Measure
+from layertap.judging.observation import Sample
 from layertap.judging.regions import RegionJudgement
-from layertap.judging.untouched import Disagreement, fingerprint
-from layertap.probing.probe import Probe, Suspect
+from layertap.judging.untouched import Disagreement
+from layertap.probing.probe import Suspect
 from layertap.probing.shrinking import chunks
+from layertap.probing.sparse_taps import SparseRun, SparseTaps
 from layertap.results.check import Untouched, worse_untouched
 
 # (depth of a region, offset). Every group up to 4 layers deep ends at a tap in one of the first four, and every group
 # up to 7 deep lies inside a region of the last two.
 _SHORT = ((4, 0), (4, 1), (4, 2), (4, 3))
 _LONG = ((12, 0), (12, 6))
+#: Only the samples whose outputs move most are searched. What explains those explains the smaller moves too.
+_MOST_SAMPLES = 4
+#: Rounding can tip a long chain any way, so one that no tap shortens must miss by this many times what it could hide.
+_LONGEST_GROUP, _GROSS = 24, 4
 
 
 @dataclass(frozen=True)
@@ -38,14 +41,19 @@ class SearchOutcome:
 
 def search(suspect: Suspect, judgement: Judgement, samples: Iterable[Sample], rules: Rules) -> SearchOutcome:
     """Look for fusion faults in the samples whose outputs change when the taps are taken out."""
-    wanted = {disagreement.sample: disagreement for disagreement in judgement.disagreements}
+    if not judgement.disagreements:
+        return SearchOutcome()
+    ranked = sorted(judgement.disagreements, key=lambda found: (not found.negligible, found.share), reverse=True)
+    wanted = {found.sample: found for found in ranked[:_MOST_SAMPLES] if not found.negligible}
+    if not wanted:
+        return SearchOutcome("rounding", regions=[_whole_model(judgement, ranked[0])])
     worst, history = SearchOutcome(), list[Sample]()
-    for number, sample in enumerate(itertools.islice(samples, max(wanted, default=-1) + 1)):
+    for number, sample in enumerate(itertools.islice(samples, max(wanted) + 1)):
         history = [*history, sample] if rules.stateful else [sample]
         if number not in wanted:
             continue
         try:
-            outcome = _Search(suspect, judgement, history, rules.tolerance).run(wanted[number])
+            outcome = _Search(SparseTaps(suspect, judgement, history, wanted[number], rules), wanted[number]).run()
         except RuntimeFailure as failure:
             return replace(worst, failure=failure, failed_sample=number)
         if outcome.faults:
@@ -55,95 +63,82 @@ def search(suspect: Suspect, judgement: Judgement, samples: Iterable[Sample], ru
     return worst
 
 
+def _whole_model(judgement: Judgement, found: Disagreement) -> RegionJudgement:
+    """The untouched model as one region, whose output is so near to that of a run that was judged."""
+    return RegionJudgement(judgement.graph.operations, Measure(found.tensor, 0, found.gap), found.gap, True)
+
+
 class _Search:
-    """`history` is the samples up to the one in question: more than one only where state is carried over."""
-
-    def __init__(self, suspect: Suspect, judgement: Judgement, history: Sequence[Sample], tolerance: Tolerance) -> None:
-        self._suspect, self._history, self._tolerance, self._precision = (
-            suspect,
-            history,
-            tolerance,
-            judgement.precision,
-        )
-        self._graph = graph = judgement.graph
-        self._constant = constant_layers(graph)
-        self._has_state = any(map(is_stateful, graph.operations))
-        #: Layers that are wrong or unknown alone. They stay tapped on both sides, and are not blamed twice.
-        self._apart = {
-            layer for layer, record in judgement.records.items() if record.fault() or record.judged_by != "reference"
-        }
+    def __init__(self, taps: SparseTaps, disagreement: Disagreement) -> None:
+        self._taps, self._disagreement = taps, disagreement
         self._blamed: list[RegionJudgement] = []
+        self._doubtful: list[RegionJudgement] = []
 
-    def run(self, disagreement: Disagreement) -> SearchOutcome:
-        whole = [] if self._apart else self._regions(self._observe(set()))
-        sound = not self._apart and not any(region.measure.wrong for region in whole)
-        settled = SearchOutcome("rounding", regions=[replace(region, conclusive=True) for region in whole])
-        if sound and disagreement.negligible:
-            return settled
+    def run(self) -> SearchOutcome:
+        # A run with taps that still gives the untouched outputs, bit for bit, is that very computation.
+        between_kernels = self._taps.between_kernels()
+        if between_kernels is not None and self._settles(self._look(between_kernels)):
+            return self._outcome(settled=True)
         exercised, doubtful = False, []
         for depth, offset in (*_SHORT, *_LONG):
-            taps = self._cover(depth, offset)
-            runs = self._observe(taps)
-            exercised |= fingerprint(self._graph, runs[-1]) != disagreement.tapped
-            regions = self._regions(runs)
-            doubtful += [region for region in regions if not region.conclusive and (depth, offset) in _SHORT]
-            self._narrow_all(regions, taps)
-        if not self._blamed:
-            self._narrow_all(whole, set())
+            run = self._look(self._taps.cover(depth, offset))
+            if self._settles(run):
+                return self._outcome(settled=True)
+            exercised |= run.outputs != self._disagreement.tapped
+            if (depth, offset) in _SHORT:
+                doubtful += [region for region in run.regions if region.blind]
         if self._blamed:
-            return SearchOutcome(
-                "differs", [_fault(group, disagreement.sample) for group in self._blamed], self._blamed
-            )
-        if sound and (all(region.conclusive for region in whole) or (exercised and not doubtful)):
+            return self._outcome(settled=False)
+        whole = self._look(set())
+        if self._settles(whole) or (exercised and not doubtful):
             # The short regions ran the fused kernels and passed, which settles what the long one could hide.
-            return settled
-        return SearchOutcome("differs", regions=doubtful if exercised and sound else whole)
+            return self._outcome(settled=not self._doubtful)
+        self._doubtful += doubtful if exercised else [region for region in whole.regions if not region.conclusive]
+        return self._outcome(settled=False)
 
-    def _cover(self, depth: int, offset: int) -> set[Layer]:
-        """Taps between bands of layers. Counting from the outputs keeps each layer next to the one that reads it."""
-        users = self._graph.consumers()
-        level: dict[Layer, int] = {}
-        taps = set(self._apart)
-        for layer in reversed(self._graph.operations):
-            readers = [each for tensor in layer.outputs for each in users[tensor] if each in level]
-            level[layer] = 1 + max((level[each] for each in readers), default=-1)
-            band = (level[layer] + offset) // depth
-            if any((level[each] + offset) // depth != band or each in self._apart for each in readers):
-                taps.add(layer)
-        return taps
-
-    def _observe(self, taps: Collection[Layer]) -> list[Values]:
-        with Probe(self._suspect, self._graph, taps) as probe:
-            return [probe.run(sample, fresh=False) for sample in self._history]
-
-    def _regions(self, runs: Sequence[Values], only: Collection[Layer] | None = None) -> list[RegionJudgement]:
-        chosen = None if only is None or self._has_state else {*only, *self._constant}
-        judge = LayerJudge(self._graph, self._tolerance, self._precision, only=chosen)
-        for observed in runs:
-            judge.add(observed)
-        found = (
-            record.region or RegionJudgement([layer], record.worst, record.worst.allowance, True)
-            for layer, record in judge.records.items()
-            if record.worst and (only is None or layer in only)
-        )
-        return [each for each in found if self._apart.isdisjoint(each.layers)]
-
-    def _narrow_all(self, regions: list[RegionJudgement], taps: set[Layer]) -> None:
-        for region in regions:
+    def _look(self, taps: Collection[Layer]) -> SparseRun:
+        run = self._taps.run(taps)
+        for region in run.regions:
             if region.measure.wrong and not self._known(region):
-                group = self._narrow(region, taps)
-                if not self._known(group):
-                    self._blamed.append(group)
+                self._blame(self._narrow(region, set(taps)))
+        return run
+
+    def _settles(self, run: SparseRun) -> bool:
+        """Whether nothing in the untouched computation is left to look at."""
+        if run.outputs != self._disagreement.untouched:
+            return False
+        sound = [region for region in run.regions if not region.measure.wrong]
+        # Only short regions can be trusted with more than the usual doubt.
+        return all(region.conclusive or (not region.blind and len(region.layers) <= _LONGEST_GROUP) for region in sound)
+
+    def _outcome(self, settled: bool) -> SearchOutcome:
+        if self._blamed:
+            groups = self._taps.in_order(self._blamed)
+            return SearchOutcome("differs", [_fault(group, self._disagreement.sample) for group in groups], groups)
+        judgement = self._taps.judgement
+        if settled and not self._doubtful:
+            if any(fault.kind == "overflow" for fault in judgement.faults):
+                # That is what differs: without taps, a runtime may keep float32 between 16-bit layers.
+                return SearchOutcome("differs")
+            return SearchOutcome("rounding", regions=[_whole_model(judgement, self._disagreement)])
+        return SearchOutcome("differs", regions=self._taps.in_order(self._doubtful))
 
     def _known(self, region: RegionJudgement) -> bool:
         return any(not set(region.layers).isdisjoint(group.layers) for group in self._blamed)
+
+    def _blame(self, group: RegionJudgement) -> None:
+        if len(group.layers) > _LONGEST_GROUP and group.measure.error <= _GROSS * group.could_hide:
+            passed = replace(group.measure, wrong=0)
+            self._doubtful.append(replace(group, measure=passed, could_hide=passed.error, conclusive=False))
+        elif not self._known(group):
+            self._blamed.append(group)
 
     def _narrow(self, region: RegionJudgement, taps: set[Layer]) -> RegionJudgement:
         """Add every tap that leaves the fault showing. What remains hides the fault wherever it is tapped."""
         while True:
             for more in chunks(region.layers[:-1]):
-                found = self._regions(self._observe(taps | more), region.layers)
-                smaller = [each for each in found if each.measure.wrong and len(each.layers) < len(region.layers)]
+                found = self._taps.run(taps | more, only=region.layers).regions
+                smaller = [part for part in found if part.measure.wrong and len(part.layers) < len(region.layers)]
                 if smaller:
                     region, taps = smaller[0], taps | more
                     break
@@ -153,6 +148,7 @@ class _Search:
 
 def _fault(group: RegionJudgement, sample: int) -> Fault:
     evidence = group.measure.evidence
-    if len(group.layers) > 1:
-        return Fault("fusion", group.layers, "wrong together, and right with a tap between them", sample, evidence)
-    return Fault("region", group.layers, "wrong only when other layers are not tapped", sample, evidence)
+    if len(group.layers) == 1:
+        return Fault("region", group.layers, "wrong only when other layers are not tapped", sample, evidence)
+    summary = "wrong together, and right with a tap between them"
+    return Fault("fusion", group.layers, summary, sample, evidence, group.cause)

@@ -5,6 +5,7 @@ import numpy as np
 from layertap.base.errors import LayertapError
 from layertap.dialects import dialect, is_stateful
 from layertap.graph import Array, Graph, Layer, Tensor, cut
+from layertap.judging.distance import peak
 from layertap.judging.observation import Values
 from layertap.probing.probe import Probe, Suspect
 from layertap.reference import Evaluator, Exact, Expected, Unsupported
@@ -26,10 +27,14 @@ def second_opinion(suspect: Suspect, graph: Graph, layers: list[Layer], observed
     for backend in _CANDIDATES[graph.format]:
         if backend == suspect.backend:
             continue
+        # On some processors, OpenVINO would choose bfloat16.
+        options = OptimizerOptions(model_options={"openvino": {"precision": "f32"}})
         try:
-            with Probe(Suspect(suspect.runtime, backend, OptimizerOptions()), alone, False) as probe:
+            with Probe(Suspect(suspect.runtime, backend, options), alone, False) as probe:
                 values = probe.run(sample)
         except LayertapError:
+            continue
+        if not all(tensor in values for tensor in alone.outputs):
             continue
         terms = max((int(np.prod(tensor.shape)) for tensor in layer.operands), default=1)
         return backend, [_as_expected(tensor, values[tensor], terms) for tensor in alone.outputs]
@@ -41,6 +46,6 @@ def _as_expected(tensor: Tensor, stored: Array, terms: int) -> Expected:
     real = tensor.real(stored)
 
     def roundoff() -> Array:
-        return 2 * for_sum(terms, np.abs(real[np.isfinite(real)]).max(initial=0))
+        return 2 * for_sum(terms, peak(real))
 
     return Expected(tensor, Exact(real, roundoff, steps=2 * STEPS), Evaluator().precision_of(tensor))

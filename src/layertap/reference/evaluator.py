@@ -1,16 +1,17 @@
 """Running layers in exact arithmetic: one alone, a region, or a whole graph."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from layertap.dialects.quantized import data_of, rounds_data_to_8_bits
 from layertap.graph import Array, Graph, Layer, Tensor, numpy_type
 from layertap.graph.pages import release
 from layertap.reference import sizes, slicing
-from layertap.reference.allowance import FLOAT32, PRECISIONS, Precision
+from layertap.reference.allowance import DYNAMIC_RANGE, FLOAT32, PRECISIONS, Precision, computing_in
+from layertap.reference.expected import Expected
 from layertap.reference.kernel import Call, Exact, State, Unknown, Unsupported
 from layertap.reference.tables import table
 
@@ -30,86 +31,6 @@ _BAD_OPERANDS = (
 
 
 @dataclass
-class Expected:
-    """What one output of a layer should be, in its own unit: steps if it is quantized, and else real values."""
-
-    tensor: Tensor
-    exact: Exact
-    #: What a float result was computed in.
-    precision: Precision
-    #: For control flow, the inputs that each body ran on.
-    visits: Sequence[tuple[str, Sequence[Array]]] = ()
-    iterations: int = 0
-
-    @cached_property
-    def value(self) -> Array:
-        """Unrounded, but saturated."""
-        real = np.asarray(self.exact.value)
-        return self.tensor.steps(real) if self.tensor.quantization else real
-
-    @cached_property
-    def allowance(self) -> Any:
-        """How far each element may be from `value`: a number, or an array that broadcasts."""
-        exact, quantization = self.exact, self.tensor.quantization
-        extra = 0.0 if exact.extra is None else exact.extra
-        if quantization:
-            return exact.steps + extra / quantization.spread(self.value.shape)[0]
-        if not self.tensor.is_float:
-            return extra
-        with np.errstate(all="ignore"):
-            if exact.roundoff is not None:
-                extra = extra + self.precision.unit * exact.roundoff()
-            elif self.precision.unit > PRECISIONS.get(self.tensor.dtype, self.precision).unit:
-                extra = extra + self.precision.unit * np.abs(self.value)
-        return extra + self.precision.tiny
-
-    @cached_property
-    def stored(self) -> Array:
-        """The value rounded to the tensor's type."""
-        return self._round(self.value)
-
-    def giving(self, value: Array) -> "Expected":
-        """The same tensor with another `value`, in the same unit, and no allowance."""
-        other = Expected(self.tensor, Exact(value), self.precision)
-        other.__dict__["value"] = value
-        return other
-
-    def store(self, target: Array) -> Array:
-        """Round the value straight into `target`."""
-        with np.errstate(all="ignore"):
-            np.copyto(target, np.rint(self.value) if self.tensor.quantization else self.value, casting="unsafe")
-        return target
-
-    def disturbed(self, noise: "np.random.Generator", strength: float = 1.0) -> Array:
-        """A stored value that a healthy kernel might give, using up to this share of its freedom."""
-        if not self.tensor.quantization and not (self.tensor.is_float and self.is_rounded):
-            return self.stored
-        reach = np.nan_to_num(self.allowance, posinf=0.0)
-        if self.tensor.quantization:
-            # The rounding below uses half a step of the allowance, and a whole layer typically half of the rest, which
-            # is for its worst element. A value that needs no rounding gets none.
-            reach = np.where(np.abs(self.value - np.rint(self.value)) < 1e-6, 0.0, reach - (self.exact.steps + 0.5) / 2)
-            scale, zero = self.tensor.quantization.spread(self.value.shape)
-            return self.tensor.stored(
-                (self.value + reach * noise.uniform(-strength, strength, self.value.shape) - zero) * scale
-            )
-        shaken = self.value + reach * noise.uniform(-strength, strength, self.value.shape)
-        # A sign is kept, or a later root or logarithm would have no result.
-        return self._round(np.where((self.value == self.stored) | ((shaken * self.value).real < 0), self.value, shaken))
-
-    @property
-    def is_rounded(self) -> bool:
-        """Whether healthy kernels may differ on this result."""
-        reduced = self.tensor.dtype == "float32" and self.precision is not FLOAT32
-        return self.exact.roundoff is not None or self.exact.extra is not None or reduced
-
-    def _round(self, value: Array) -> Array:
-        with np.errstate(all="ignore"):
-            rounded = np.rint(value) if self.tensor.quantization else value
-            return np.asarray(rounded).astype(numpy_type(self.tensor.dtype), copy=False)
-
-
-@dataclass
 class Evaluator:
     """Computes each layer in float64 and rounds it to its tensor's type; with `noise`, as some healthy kernel might."""
 
@@ -118,6 +39,8 @@ class Evaluator:
     precision: Precision = FLOAT32
     noise: "np.random.Generator | None" = None
     strength: float = 1.0
+    #: Whether quantized layers are computed in `precision` too, as GPUs do.
+    quantized_too: bool = False
     #: False if no allowance will be asked for.
     bounds: bool = True
     #: How deep in subgraphs it is, and how many it has run for the outermost layer.
@@ -141,7 +64,7 @@ class Evaluator:
             raise Unknown(f"the reference has no {layer.operator}")
         self.iterations *= bool(self.depth)
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), computing_in(self._precision_of_layer(layer)):
                 call = Call(layer, [_read(tensor, values) for tensor in layer.inputs], self)
                 if observed and "call" in kernel.keywords():
                     call.observed = [t.real(observed[t]) if t in observed else None for t in layer.outputs]
@@ -160,6 +83,8 @@ class Evaluator:
                 raise Unsupported(f"{layer.operator} gives no numbers for {tensor.name!r}")
             if kernel.gives_stored:
                 exact.value = tensor.real(exact.value)
+            if kernel.moves and tensor.quantization and _keeps_its_steps(layer, tensor, exact):
+                exact.steps = 0.0
             expected.append(Expected(tensor, exact, self.precision_of(tensor), call.visits, self.iterations))
         return expected
 
@@ -172,7 +97,8 @@ class Evaluator:
             )
             kernel = kernels.kernels[layer.operator]
             part = kernels.apply(kernel, kernels.prepare(kernel, own), own)[0]
-            parts.append(slicing.settled(part, bounded=layer.outputs[0].is_float and self.bounds))
+            plain_8_bits = layer.outputs[0].dtype in ("int8", "uint8") and not self.precision.is_short
+            parts.append(slicing.settled(part, bounded=self.bounds and not plain_8_bits))
         return slicing.joined(parts, output_axis)
 
     def operands(self, layer: Layer, values: Mapping[Tensor, Array]) -> list[Array | None]:
@@ -183,13 +109,35 @@ class Evaluator:
         return table(layer.format).prepare(kernel, Call(layer, [_read(each, values) for each in layer.inputs], self))
 
     def precision_of(self, tensor: Tensor) -> Precision:
-        return self.precision if tensor.dtype == "float32" else PRECISIONS.get(tensor.dtype, FLOAT32)
+        own = PRECISIONS.get(tensor.dtype, FLOAT32)
+        if tensor.dtype == "float32" or self.precision.name == own.name:
+            return self.precision
+        return self.precision if tensor.quantization and self.quantized_too else own
+
+    def _precision_of_layer(self, layer: Layer) -> Precision:
+        return self.precision_of(layer.outputs[0]) if layer.outputs else self.precision
 
     def advance(self, layers: Iterable[Layer], values: MutableMapping[Tensor, Array]) -> None:
         """Run `layers` in order, adding what they give to `values`."""
         for layer in layers:
-            for each in self.expect(layer, values):
-                values[each.tensor] = each.stored if self.noise is None else each.disturbed(self.noise, self.strength)
+            if self.noise is None:
+                for result in self.expect(layer, values):
+                    values[result.tensor] = result.stored
+            else:
+                given = ChainMap(self._with_coarse_data(layer, values, self.noise), values)
+                for result in self.expect(layer, given):
+                    values[result.tensor] = result.disturbed(self.noise, self.strength)
+
+    def _with_coarse_data(
+        self, layer: Layer, values: Mapping[Tensor, Array], noise: "np.random.Generator"
+    ) -> dict[Tensor, Array]:
+        """The layer's data as a kernel that rounds it to 8 bits might see it, if this one may."""
+        if not (rounds_data_to_8_bits(layer) and (data := data_of(layer)) in values):
+            return {}
+        stored = values[data].astype(np.float64)
+        zero = data.quantization.spread(stored.shape)[1] if data.quantization else 0.0
+        reach = DYNAMIC_RANGE * np.abs(stored - zero).max(initial=0) * self.strength
+        return {data: stored + reach * noise.uniform(-1, 1, stored.shape)}
 
     def run(self, graph: Graph, inputs: Sequence[Array], step: Step | None = None) -> list[Array]:
         """A graph's outputs, all as stored values. `step` computes each layer in place of `advance`."""
@@ -206,6 +154,16 @@ class Evaluator:
                 if last_use[tensor] is layer and tensor not in kept:
                     values.pop(tensor, None)
         return [np.asarray(_read(tensor, values)) for tensor in graph.outputs]
+
+
+def _keeps_its_steps(layer: Layer, output: Tensor, exact: Exact) -> bool:
+    """Whether a layer that moves or picks values has nothing to rescale and nothing to round."""
+    if any(tensor.quantization not in (None, output.quantization) for tensor in layer.operands):
+        return False
+    if any(tensor.is_float and not tensor.constant for tensor in layer.operands):
+        return False
+    steps = output.steps(np.asarray(exact.value))
+    return bool(np.abs(steps - np.rint(steps)).max(initial=0) < 1e-6)
 
 
 def _read(tensor: Tensor | None, values: Mapping[Tensor, Array]) -> Array | None:

@@ -35,6 +35,11 @@ class Exact:
     extra: Any = None
     #: For a quantized result.
     steps: float = allowance.STEPS
+    #: For a plain sum: how many terms it has, and for each element the root of the sum of their squares.
+    terms: int = 0
+    rss: Callable[[], Any] | None = None
+    #: Whether kernels approximate it, as they do sigmoid or erf.
+    approximated: bool = False
 
 
 class Caller(Protocol):

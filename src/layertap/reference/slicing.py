@@ -1,8 +1,9 @@
 """Layers whose weights are too large to widen to float64 at once: a share of their output channels at a time."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -87,16 +88,23 @@ def _dequantizer(via: Layer, rank: int, axis: int, start: int, step: int) -> Lay
 
 def settled(part: Exact, bounded: bool) -> Exact:
     """With its bound computed, so that it holds on to no weights."""
-    bound = part.roundoff() if bounded and part.roundoff else None
-    return replace(part, roundoff=None if bound is None else lambda: bound)
+    if not (bounded and part.roundoff):
+        return replace(part, roundoff=None, rss=None)
+    bound, rss = part.roundoff(), part.rss() if part.rss else None
+    return replace(part, roundoff=lambda: bound, rss=None if rss is None else lambda: rss)
 
 
 def joined(parts: list[Exact], axis: int) -> Exact:
-    def along(pieces: list[Array]) -> Array:
+    def along(pieces: Iterable[Any]) -> Array:
         return np.concatenate(
-            [np.broadcast_to(each, part.value.shape) for each, part in zip(pieces, parts, strict=True)], axis
+            [np.broadcast_to(piece, part.value.shape) for piece, part in zip(pieces, parts, strict=True)], axis
         )
 
-    first, bounds = parts[0], [each.roundoff() for each in parts if each.roundoff]
-    extra = None if first.extra is None else along([each.extra for each in parts])
-    return Exact(along([each.value for each in parts]), (lambda: along(bounds)) if bounds else None, extra, first.steps)
+    whole = replace(parts[0], value=along(part.value for part in parts))
+    if whole.roundoff:
+        whole.roundoff = lambda: along(part.roundoff and part.roundoff() for part in parts)
+    if whole.rss:
+        whole.rss = lambda: along(part.rss and part.rss() for part in parts)
+    if whole.extra is not None:
+        whole.extra = along(part.extra for part in parts)
+    return whole

@@ -55,6 +55,7 @@ def _checked(layer: LayerResult, drift: float | None) -> Entry:
     facts = {
         "Wrong elements": f"{layer.wrong:,} of {layer.elements:,}" if layer.wrong else None,
         "Note": layer.note or ("hardly tested: its output was constant or saturated" if layer.hardly_tested else None),
+        "Arithmetic": layer.arithmetic,
         "Judged by": None if layer.judged_by == "reference" else layer.judged_by,
         "Ran on": {None: None, True: "the delegate", False: "the runtime's own kernels"}[layer.delegated],
     }

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from layertap.results.showable import HasView, Showable
 
 Status = Literal["ok", "fault", "unchecked", "unobserved"]
-Kind = Literal["kernel", "rounding", "overflow", "fusion", "region"]
+Kind = Literal["kernel", "rounding", "overflow", "fusion", "region", "precision"]
 Untouched = Literal["identical", "rounding", "differs"]
 
 
@@ -52,6 +52,8 @@ class LayerResult(HasView):
     hardly_tested: bool = False
     #: Why the layer has its status, where the numbers don't say.
     note: str | None = None
+    #: What it was judged by in place of its declared type.
+    arithmetic: str | None = None
 
 
 @dataclass
@@ -111,7 +113,7 @@ class CheckResult(Showable):
     samples: int = 0
     #: How each input was fed.
     inputs: dict[str, str] = field(default_factory=dict)
-    #: What float32 layers were found to be computed in.
+    #: What most float32 layers were computed in.
     precision: str = "float32"
     #: How the untouched model compares with the tapped one; None if it wasn't run.
     untouched: Untouched | None = None

@@ -14,7 +14,7 @@ from layertap.results.check import CheckResult, Failure, LayerResult, Region, Wo
 
 def assemble(model: str, backend: str, checked: CheckedModel) -> CheckResult:
     main = checked.graphs[0]
-    result = CheckResult(model, backend, samples=main.judgement.samples, precision=main.judgement.precision.name)
+    result = CheckResult(model, backend, samples=main.judgement.samples, precision=main.judgement.precision)
     if main.failure:
         result.failure = Failure(main.failure.kind, main.failure.reason)
     if main.judgement.facts.integer_kernels and main.subgraph == 0:
@@ -63,7 +63,7 @@ def _layers(graph: CheckedGraph, backend: str) -> Iterator[LayerResult]:
         result._view = views.get(layer.index, record.view)
         if judgement.facts.delegated is not None:
             result.delegated = layer in judgement.facts.delegated
-        unchecked = record.unchecked
+        unchecked = record.why_unchecked
         if not judgement.samples and not record.note:
             unchecked = "the runtime gave no result"
         elif layer in judgement.facts.stand_ins:
@@ -83,12 +83,13 @@ def _measured(record: LayerRecord, subgraph: int) -> LayerResult:
     options = dialect(layer).set_options(layer)
     result = LayerResult(subgraph, layer.index or 0, layer.operator, layer.name, output_names([layer]), options)
     result.drift, result.judged_by, result.note = record.drift, record.judged_by, record.note
+    result.arithmetic = None if record.asked_for and record.arithmetic == "int8 activations" else record.arithmetic
     if layer.outputs:
         result.unit = unit(worst.tensor if worst else layer.outputs[0])
     if worst:
         result.own_error, result.allowance = worst.error, worst.allowance
         result.wrong, result.elements, result.hardly_tested = worst.wrong, worst.size, not record.exercised
-        if worst.size and not worst.mismatch:
+        if worst.size and not worst.mismatch and not dialect(layer).is_random(layer):
             result.worst = _worst_element(worst, record.worst_sample)
     return result
 

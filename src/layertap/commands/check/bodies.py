@@ -57,7 +57,7 @@ class _Lifter:
         checked, reason = self._check(body, visits or [arguments[len(arguments) - len(body.inputs) :]])
         records = checked.judgement.records
         passed_over = caller.worst and caller.judged_by == "reference" and not caller.unchecked and not visits
-        if passed_over and (reason or any(record.unchecked for record in records.values())):
+        if passed_over and (reason or any(record.why_unchecked for record in records.values())):
             # It is no part of this run, and is meant for other inputs.
             self.not_run += sum(len(graph.operations) for graph in (body, *body.bodies()))
             return

@@ -38,7 +38,7 @@ def check_in_shards(
     data = gather_samples(graph, name, inputs, options)
     assert data is not None
     suspect = parallel.pickled(backend if isinstance(backend, Backend) else name, f"The backend {name!r}")
-    opener = functools.partial(_open, suspect, replace(options, loader=None, samples=None, layout=None))
+    opener = functools.partial(_open, suspect, replace(options, loader=None, samples=None, layout=None, progress=None))
     work = parallel.packed(opener, [graph], options.signature)
     samples, size = iter(data), min(_LARGEST_SHARD, math.ceil(len(data) / (options.jobs or _SHARDS_FOR_A_CLUSTER)))
     shards = iter(lambda: list(itertools.islice(samples, size)), [])
@@ -46,7 +46,11 @@ def check_in_shards(
         parts = parallel.on_cluster(work, options.scheduler, shards)
     else:
         parts = parallel.on_processes(work, options.jobs or 1, shards)
-    result = functools.reduce(lambda total, part: merged(total, part, total.samples), parts)
+    result = next(parts)
+    for part in parts:
+        result = merged(result, part, result.samples)
+        if options.progress:
+            options.progress(f"Judged {result.samples} of {len(data)} samples")
     result.model, result.inputs = label, data.describe()
     return result
 

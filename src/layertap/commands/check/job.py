@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from layertap import models
@@ -60,7 +60,10 @@ def open_job(
         label, graph = load(model, options)
         numbers = subgraph_numbers(graph)
         blocks = outline(numbers)
-        rules = Rules(tolerance, settings.precision, options.stateful, cells_for(len(blocks)) if options.details else 0)
+        cells = cells_for(len(blocks)) if options.details else 0
+        rules = Rules(tolerance, settings.precision, options.stateful, cells, options.strict)
+        if options.progress:
+            rules = replace(rules, progress=options.progress)
         samples = gather_samples(graph, name, inputs, options)
         yield Job(label, graph, numbers, blocks, samples, Suspect(runtime, name, settings), rules, options)
 

@@ -1,6 +1,6 @@
 """The keywords of `check`, and which of them go together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from layertap.backends.base import Backend
@@ -18,18 +18,21 @@ RECORDING = "observed"
 
 @dataclass(frozen=True, kw_only=True)
 class CheckOptions(SharedOptions):
-    """The keywords of `check`. Each is the command line's option of that name."""
+    """The keywords of `check`. Each but `progress` is the command line's option of that name."""
 
     observed: PathLike | None = None
     map: PathLike | Mapping[str, str | None] | None = None
     layers: str | Sequence[str | int] | None = None
     max_memory: int | None = None
     stateful: bool = False
+    strict: bool = False
     fp16: bool = False
     bf16: bool = False
     atol: float | None = None
     rtol: float | None = None
     steps: float | None = None
+    #: Is told, now and then, what is being done.
+    progress: Callable[[str], object] | None = None
 
     def reading(self, one_by_one: bool) -> InputOptions:
         split = one_by_one or self.samples is not None or self.stateful

@@ -47,7 +47,7 @@ class CheckedGraph:
 def check_live(suspect: Suspect, graph: Graph, subgraph: int, samples: Iterable[Sample], rules: Rules) -> CheckedGraph:
     """`samples` is read again if there is something to search for."""
     graph = dialect(graph).grouped(graph)
-    observations = observe(suspect, graph, samples, rules.stateful)
+    observations = observe(suspect, graph, samples, rules)
     judgement = judge(graph, observations, rules, functools.partial(second_opinion, suspect, graph))
     fusion = search(suspect, judgement, samples, rules)
     found = [*judgement.faults, *fusion.faults]

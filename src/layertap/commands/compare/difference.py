@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from layertap.graph import Array, Tensor
+from layertap.judging.distance import aligned
 from layertap.judging.maps import view
-from layertap.judging.measure import Tolerance, aligned
+from layertap.judging.measure import Tolerance
 from layertap.results.compare import Row
 
 #: By default: one step for integers, and this share of the tensor's peak for floats.

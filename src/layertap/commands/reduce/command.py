@@ -69,7 +69,7 @@ def _reproducer(
     else:
         made, number = Reproducer(trouble.kind, 0, []), checked.failed_sample
     sample = next(itertools.islice(checked.samples, number, None))
-    rules = replace(job.rules, precision=checked.judgement.precision.name, cells=0)
+    rules = replace(job.rules, cells=0)
     reduction = Reduction(job.suspect, rules, checked.judgement.graph, sample, trouble)
     smallest = reduction.smallest()
     shown = smallest and reduction.shows(smallest[0])

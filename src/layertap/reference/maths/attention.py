@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from layertap.graph import Array
-from layertap.reference.allowance import for_function, for_product
+from layertap.reference.allowance import for_function, for_product, for_sum
 from layertap.reference.kernel import Exact, undefined_where
 from layertap.reference.maths.chained import (
     in_squares,
@@ -17,7 +17,6 @@ from layertap.reference.maths.chained import (
     multiplied,
     roundoff_of,
     scaled,
-    sum_roundoff,
 )
 
 Stage = Literal["product", "capped", "biased", "weights"]
@@ -52,7 +51,7 @@ def rotate(x: Exact, cos: Array, sin: Array, interleaved: bool) -> Exact:
         return np.sqrt(mixed(values**2, cos**2, sin**2, sin**2))
 
     y = mixed(x.value, cos, -sin, sin)
-    return inheriting(Exact(y, lambda: sum_roundoff(2, rss(x.value), y)), lambda: rss(roundoff_of(x)))
+    return inheriting(Exact(y, lambda: for_sum(2, rss(x.value), y)), lambda: rss(roundoff_of(x)))
 
 
 def hiding(visible: Array, bias: float = -np.inf) -> Array:
@@ -158,7 +157,7 @@ def _capped(x: Exact, cap: float) -> Exact:
 def _denominator_roundoff(weights: Exact) -> Array:
     """Relative to the denominator."""
     rss, inherited = (np.linalg.norm(part, axis=-1, keepdims=True) for part in (weights.value, roundoff_of(weights)))
-    return in_squares(sum_roundoff(int((weights.value > 0).sum(-1).max(initial=0)), rss, 1.0), inherited)
+    return in_squares(for_sum(int((weights.value > 0).sum(-1).max(initial=0)), rss, 1.0), inherited)
 
 
 def _softmax(scores: Exact, sink: Any) -> Exact:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from layertap.graph import Array
-from layertap.reference.allowance import DYNAMIC_RANGE, GATE_LIMIT, GATE_STEP, for_function
-from layertap.reference.maths.chained import in_squares, sum_roundoff
+from layertap.reference.allowance import DYNAMIC_RANGE, GATE_LIMIT, GATE_STEP, for_function, for_sum
+from layertap.reference.maths.chained import in_squares
 
 # Sigmoid and tanh give 15 fractional bits, from a table or polynomial that is good to 12 of those steps.
 _GATE_OUTPUT_ERROR = 12 * 2.0**-15
@@ -65,7 +65,7 @@ class Arithmetic:
 
     def add(self, *terms: Bounded) -> Bounded:
         y = np.asarray(sum(term.value for term in terms))
-        rounding = self.unit * sum_roundoff(len(terms), in_squares(*(term.value for term in terms)), y)
+        rounding = self.unit * for_sum(len(terms), in_squares(*(term.value for term in terms)), y)
         return Bounded(y, self._together(rounding, *(term.error for term in terms)))
 
     def accumulate(self, kept: Bounded, news: Bounded) -> Bounded:
@@ -81,7 +81,7 @@ class Arithmetic:
         """x times the transpose of `matrix`."""
         weights = matrix if isinstance(matrix, Weights) else Weights(matrix)
         terms, y = x.value.shape[-1], x.value @ weights.values.T
-        rounding = self.unit * sum_roundoff(terms, np.sqrt(x.value**2 @ weights.squares.T), y)
+        rounding = self.unit * for_sum(terms, np.sqrt(x.value**2 @ weights.squares.T), y)
         error = np.broadcast_to(x.error, x.value.shape)
         if self.dynamic_range:
             # Each row has its own range, in which 0 is exact.
@@ -104,7 +104,7 @@ class Arithmetic:
     def normalize(self, x: Bounded) -> Bounded:
         count, centred = x.value.shape[-1], x.value - x.value.mean(-1, keepdims=True)
         spread = np.sqrt(np.mean(centred**2, -1, keepdims=True) + _NORM_EPSILON)
-        error = x.error + self.unit * sum_roundoff(count, np.abs(x.value), 0.0)
+        error = x.error + self.unit * for_sum(count, np.abs(x.value), 0.0)
         # The mean and the spread each move by an average of the errors, which is at most their root mean square.
         shared = np.sqrt(np.mean(error**2, -1, keepdims=True)) * min(1.0, _SIX_SIGMA / math.sqrt(count))
         y = centred / spread

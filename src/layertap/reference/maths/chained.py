@@ -10,16 +10,11 @@ from typing import Any
 import numpy as np
 
 from layertap.graph import Array
-from layertap.reference.allowance import for_function, for_sum
+from layertap.reference.allowance import for_function
 from layertap.reference.kernel import Exact
 from layertap.reference.maths.functions import linear, normalize, total
 
 _CHORD = 2.0**-6
-
-
-def sum_roundoff(terms: int, rss: Any, y: Any) -> Any:
-    """What rounding may add to a sum `y` of `terms` terms, whose squares add up to `rss` squared."""
-    return for_sum(terms, rss + np.abs(y))
 
 
 def in_squares(*errors: Any) -> Array:

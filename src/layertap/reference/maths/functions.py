@@ -9,11 +9,13 @@ import numpy as np
 
 from layertap.dialects.window import Window
 from layertap.graph import Array
-from layertap.reference.allowance import for_function, for_product, for_sum
+from layertap.reference.allowance import FLOAT32, for_function, for_probability, for_product, for_sum
 from layertap.reference.kernel import Exact, scalar
 from layertap.reference.maths.windows import pool
 
 _ERF_NODES, _ERF_END = 1024, 6
+#: The product of two squares of this size, and a long sum of those, is far inside float32's range.
+_FLOAT32_SQUARES = 2.0**40
 
 
 def sigmoid(x: Array) -> Array:
@@ -46,7 +48,7 @@ def product(y: Array) -> Exact:
 
 def function(y: Array, argument: Array | None = None) -> Exact:
     """With `argument`: the function scales or reduces it, and so errs in proportion to it as well."""
-    return Exact(y, lambda: for_function(y) + (0 if argument is None else 4 * np.abs(argument)))
+    return Exact(y, lambda: for_function(y) + (0 if argument is None else 4 * np.abs(argument)), approximated=True)
 
 
 def total(y: Array, *terms: Array) -> Exact:
@@ -55,8 +57,30 @@ def total(y: Array, *terms: Array) -> Exact:
 
 
 def linear(operation: Callable[..., Array], terms: int, *operands: Array) -> Exact:
-    """An operation that adds up `terms` products of its operands. On their magnitudes, it bounds its own error."""
-    return Exact(operation(*operands), lambda: for_sum(terms, operation(*map(np.abs, operands))))
+    """An operation that adds up `terms` products of its operands. On their squares, it adds up the terms' squares."""
+    y = operation(*operands)
+    return _sum(y, terms, lambda: _rss(operation, terms, operands))
+
+
+def averaged(operation: Callable[[Array], Array], terms: int, x: Array) -> Exact:
+    """An operation that takes means of `terms` values."""
+    return _sum(operation(x), terms, lambda: np.sqrt(operation(np.square(x, dtype=np.float64)) / max(1, terms)))
+
+
+def _sum(y: Array, terms: int, rss: Callable[[], Array]) -> Exact:
+    rss = functools.cache(rss)
+    return Exact(y, lambda: for_sum(terms, rss(), y), terms=terms, rss=rss)
+
+
+def _rss(operation: Callable[..., Array], terms: int, operands: Sequence[Array]) -> Array:
+    """In float32 where the squares fit it, since a bound needs few digits and this is half of the work."""
+    if len(operands) in (2, 3):
+        squares = [np.square(operand, dtype=np.float32, casting="unsafe") for operand in operands]
+        peaks = [float(square.max(initial=0)) for square in squares]
+        if all(1 / _FLOAT32_SQUARES < peak < _FLOAT32_SQUARES for peak in peaks[:2]) and peaks[-1] < _FLOAT32_SQUARES:
+            # What underflow may have lost.
+            return np.sqrt(operation(*squares) + terms * FLOAT32.tiny * max(1.0, *peaks[:2]))
+    return np.sqrt(operation(*(np.square(operand, dtype=np.float64) for operand in operands)))
 
 
 def divide_integers(a: Array, b: Array) -> Array:
@@ -72,11 +96,10 @@ def softmax(x: Array, axis: Any) -> Exact:
     def roundoff() -> Array:
         # A masked logit is infinite and its weight is 0: it adds no error.
         exponent = 4 * np.where(y > 0, np.abs(x) + np.abs(peak), 0) * y
-        return (
-            for_function(y) + for_sum(x.size // max(1, peak.size), y) + exponent + y * exponent.sum(axis, keepdims=True)
-        )
+        denominator = for_sum(x.size // max(1, peak.size), np.sqrt(np.sum(y * y, axis, keepdims=True)), 1.0)
+        return for_probability(y) + exponent + y * (denominator + exponent.sum(axis, keepdims=True))
 
-    return Exact(y, roundoff)
+    return Exact(y, roundoff, approximated=True)
 
 
 def log_softmax(x: Array, axis: Any) -> Exact:
@@ -116,9 +139,13 @@ def normalize(
     def roundoff() -> Array:
         terms = x.size // max(1, variance.size)
         # The variance may be taken as the mean square less the squared mean, which cancels.
-        spread = for_sum(terms, (np.mean(x * x, axes, keepdims=True) + mean**2) / variance)
-        offset = for_sum(terms, np.abs(x).mean(axes, keepdims=True)) * centre + for_sum(2, np.abs(x))
-        return np.abs(scaled) * spread + offset / np.sqrt(variance) * np.abs(scale) + for_sum(2, np.abs(shift))
+        square = np.mean(x * x, axes, keepdims=True)
+        of_squares = np.sqrt(np.mean(np.square(x * x), axes, keepdims=True) / max(1, terms))
+        of_mean = for_sum(terms, np.sqrt(square / max(1, terms)), mean) if centre else 0.0
+        of_variance = (for_sum(terms, of_squares, square) + 2 * np.abs(mean) * of_mean) / variance
+        # The root halves the variance's relative error. The mean may be multiplied out before it is subtracted.
+        offset = (of_mean + 4 * (np.abs(x) + np.abs(mean))) / np.sqrt(variance) * np.abs(scale)
+        return np.abs(scaled) * of_variance / 2 + for_product(scaled) + offset + 4 * np.abs(shift)
 
     return Exact(scaled + shift, roundoff)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from layertap.dialects.onnx_qdq import group_of
 from layertap.graph import Array, Layer
-from layertap.reference.allowance import DYNAMIC_RANGE
+from layertap.reference.allowance import FLOAT32, PRECISIONS
 from layertap.reference.kernel import Call, Exact, Kernel, Table, Unknown, as_results
 
 _CLAIMED = {
@@ -41,7 +41,7 @@ class _OnnxTable(Table):
         given = _only_gathered_rows(call) if call.layer.operator == "Gather" else call.stored
         for slot, (tensor, stored) in enumerate(zip(call.layer.inputs, given, strict=True)):
             if group and (via := group.dequantizers[slot]):
-                inputs.append(self._member(via, stored, call).value)
+                inputs.append(_overflowed(self._member(via, stored, call).value, via))
             elif (
                 tensor
                 and stored is not None
@@ -77,11 +77,16 @@ class _OnnxTable(Table):
             result = results[0]
             for activation in group.tail[:-1]:
                 result.value = self._member(activation, result.value, call).value
-            if not group.tail:
-                x, weights = np.asarray(inputs[0]), np.asarray(inputs[1])
-                reach = as_results(kernel.function(np.ones_like(x), np.abs(weights), **keywords))[0].value
-                result.extra = DYNAMIC_RANGE * np.abs(x).max(initial=0) * np.abs(reach)
         return results
+
+
+def _overflowed(real: Array, dequantizer: Layer) -> Array:
+    """A group's layers still hand each other floats, and a mask's lowest step may lie beyond those."""
+    precision = PRECISIONS.get(dequantizer.outputs[0].dtype, FLOAT32)
+    if float(np.max(np.abs(np.asarray(dequantizer.operands[1].data)), initial=0)) * 2**32 < precision.largest:
+        return real
+    rounded = precision.round(real)
+    return np.where(np.isinf(rounded), rounded, real)
 
 
 def _only_gathered_rows(call: Call) -> Sequence[Array | None]:

@@ -11,7 +11,7 @@ from layertap.dialects.window import Pads, Window, onnx_geometry
 from layertap.graph import Array
 from layertap.reference.allowance import for_sum
 from layertap.reference.kernel import Call, Exact
-from layertap.reference.maths.functions import linear
+from layertap.reference.maths.functions import averaged, linear
 from layertap.reference.maths.windows import convolve, convolve_transposed, pool, slide
 from layertap.reference.onnx.conventions import table
 
@@ -155,7 +155,7 @@ def average_pool(x: Array, *, kernel_shape: tuple[int, ...], count_include_pad: 
     readings = [counts]
     if count_include_pad and any(map(any, beyond)):
         readings.insert(0 if max(window.dilations) > 1 else 1, np.full_like(counts, math.prod(kernel_shape)))
-    results = [linear(functools.partial(average, each), math.prod(kernel_shape), x) for each in readings]
+    results = [averaged(functools.partial(average, each), math.prod(kernel_shape), x) for each in readings]
     hint = call.hint(0, results[0].value.shape)
     return results[0] if hint is None else min(results, key=lambda each: np.abs(each.value - hint).sum())
 
@@ -169,7 +169,7 @@ def lp_pool(x: Array, *, kernel_shape: tuple[int, ...], p: int = 2, call: Call) 
 
 @table.kernel("GlobalAveragePool")
 def global_average_pool(x: Array) -> Exact:
-    return linear(lambda x: x.mean(tuple(range(2, x.ndim)), keepdims=True), math.prod(x.shape[2:]), x)
+    return averaged(lambda x: x.mean(tuple(range(2, x.ndim)), keepdims=True), math.prod(x.shape[2:]), x)
 
 
 @table.moves("GlobalMaxPool")

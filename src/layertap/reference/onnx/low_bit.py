@@ -8,7 +8,6 @@ import numpy as np
 
 from layertap.graph import Array
 from layertap.reference import slicing
-from layertap.reference.allowance import DYNAMIC_RANGE
 from layertap.reference.kernel import Call, Exact, Unknown
 from layertap.reference.maths.chained import roundoff_of
 from layertap.reference.maths.dynamic import effect_of_ties, through_8_bits
@@ -98,10 +97,7 @@ def matmul_n_bits(
             weights = blocks.reshape(len(codes), -1)[:, :K].T
         else:
             weights = real(codes[:, :K], scales[rows][:, groups[:K]], zeros[rows][:, groups[:K]]).T
-        result = _dense(x, weights, None if bias is None else bias[rows])
-        if accuracy_level == 4:
-            result.extra = DYNAMIC_RANGE * np.abs(x).max(initial=0) * np.abs(weights).sum(0)
-        return result
+        return _dense(x, weights, None if bias is None else bias[rows])
 
     return _in_slices(part, K, N)
 

@@ -9,7 +9,7 @@ from layertap.graph import Array
 from layertap.reference.allowance import for_function, for_product, for_sum
 from layertap.reference.kernel import Call, Exact, ints, scalar
 from layertap.reference.maths import functions, selection
-from layertap.reference.maths.functions import linear, normalize
+from layertap.reference.maths.functions import averaged, linear, normalize
 from layertap.reference.onnx.conventions import table, unwritten
 
 
@@ -35,7 +35,7 @@ def _reduce(kind: str, x: Array, axes: tuple[int, ...], keep: bool) -> Exact | A
         case "Sum" | "L1" | "SumSquare":
             return linear(add, count, {"Sum": x, "L1": np.abs(x), "SumSquare": x * x}[kind])
         case "Mean":
-            return linear(lambda x: add(x) / count, count, x)
+            return averaged(lambda x: add(x) / count, count, x)
         case "L2":
             y = np.sqrt(add(x * x))
             return Exact(y, lambda: for_sum(count + 4, y))
@@ -178,7 +178,7 @@ def layer_normalization(
     inverse = variance**-0.5
     return [
         normalize(x, axes, epsilon, scale, shift),
-        linear(lambda x: x.mean(axes, keepdims=True), count, x),
+        averaged(lambda x: x.mean(axes, keepdims=True), count, x),
         Exact(inverse, lambda: inverse * (8 + for_sum(count, 2 * (x * x).mean(axes, keepdims=True) / variance))),
     ]
 

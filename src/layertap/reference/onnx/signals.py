@@ -6,9 +6,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from layertap.graph import Array
-from layertap.reference.allowance import FLOAT32
+from layertap.reference.allowance import FLOAT32, for_sum
 from layertap.reference.kernel import Call, Exact, Unknown, scalar
-from layertap.reference.maths.chained import sum_roundoff
 from layertap.reference.maths.functions import function, product
 from layertap.reference.onnx.conventions import opt, table
 from layertap.reference.sizes import require
@@ -31,7 +30,7 @@ def _transformed(y: Array, terms: Array, axis: int, length: int, call: Call, gai
     """`y` is a sum of `length` turned `terms` along `axis`, times `gain`."""
     size = gain * np.linalg.norm(terms, axis=axis, keepdims=True)[..., None], np.abs(y)[..., None]
     parts = np.stack([y.real, y.imag], -1) if y.dtype.kind == "c" else y[..., None]
-    result = Exact(parts, lambda: sum_roundoff(length, *size))
+    result = Exact(parts, lambda: for_sum(length, *size))
     if length & (length - 1):
         # Other lengths than powers of two go by Bluestein's algorithm, which turns each term by three chirps. Their
         # angles reach pi times the length, and are rounded several times, in float32 at the least.

@@ -1,6 +1,7 @@
 """What TFLite's operators have in common: fused activations, options that change nothing, and the scale of a bias."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -46,6 +47,8 @@ _BIASED = {
 class _TFLiteTable(Table):
     def prepare(self, kernel: Kernel, call: Call) -> list[Array | None]:
         inputs = super().prepare(kernel, call)
+        if kernel.moves and call.layer.outputs:
+            return _in_the_outputs_terms(inputs, call)
         data, weights, slot = _BIASED.get(call.layer.operator, (0, 0, len(inputs)))
         if slot < len(inputs) and (bias := call.stored[slot]) is not None and bias.dtype.kind == "i":
             # An integer bias is added to the accumulator, whatever scale its own tensor records.
@@ -70,6 +73,19 @@ class _TFLiteTable(Table):
         return results
 
 
+def _in_the_outputs_terms(inputs: list[Array | None], call: Call) -> list[Array | None]:
+    """Where only one side of a move has a scale, the bytes are moved as they are."""
+    target = call.layer.outputs[0]
+    for slot, (source, stored) in enumerate(zip(call.layer.inputs, call.stored, strict=True)):
+        if source is None or stored is None or source.dtype != target.dtype or stored.itemsize > 2:
+            continue
+        if source.quantization and not target.quantization:
+            inputs[slot] = stored
+        elif target.quantization and target.quantization.per_tensor and not source.quantization:
+            inputs[slot] = target.real(stored)
+    return inputs
+
+
 def activation(name: str) -> Callable[[Array], Array]:
     if name not in ACTIVATIONS:
         raise Unknown(f"the fused activation {name} is unknown")
@@ -80,8 +96,8 @@ def _activate(result: Exact, name: str) -> Exact:
     # No activation is steeper than 1, so the bound on its argument holds for its value.
     y, inner = activation(name)(result.value), result.roundoff
     if name == "TANH":
-        return Exact(y, lambda: for_function(y) + (inner() if inner else 0), result.extra, result.steps)
-    return Exact(y, inner, result.extra, result.steps)
+        return replace(result, value=y, roundoff=lambda: for_function(y) + (inner() if inner else 0))
+    return replace(result, value=y)
 
 
 table = _TFLiteTable()

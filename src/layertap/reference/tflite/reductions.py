@@ -1,17 +1,19 @@
 """Operators that combine the values along axes or in segments."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from layertap.graph import Array
-from layertap.reference.allowance import INT16_SOFTMAX_STEPS_PER_CLASS, STEPS, for_product, for_sum
+from layertap.reference.allowance import TABLE_SEGMENTS, for_product, for_sum
 from layertap.reference.kernel import Call, Exact, ints, scalar
 from layertap.reference.maths import functions, selection
-from layertap.reference.maths.functions import linear
+from layertap.reference.maths.functions import averaged, linear
 from layertap.reference.tflite.conventions import table
 
 _L2_EPSILON = 1e-6
+_EXP_TABLE_END = 10.0
 
 
 def _axes(x: Array, axes: Array) -> tuple[int, ...]:
@@ -34,7 +36,7 @@ def mean(x: Array, axes: Array, *, keep_dims: bool) -> Exact:
     along = _axes(x, axes)
     if x.dtype.kind != "f":
         return Exact(functions.divide_integers(x.sum(along, np.int64, keepdims=keep_dims), np.array(_count(x, along))))
-    return linear(lambda x: x.sum(along, keepdims=keep_dims) / _count(x, along), _count(x, along), x)
+    return averaged(lambda x: x.sum(along, keepdims=keep_dims) / _count(x, along), _count(x, along), x)
 
 
 @table.kernel("REDUCE_PROD")
@@ -76,8 +78,20 @@ def top_k(x: Array, k: Array, *, call: Call) -> tuple[Array, Array]:
 def softmax(x: Array, *, beta: float, call: Call) -> Exact:
     result = functions.softmax(beta * x, -1)
     if call.layer.outputs[0].dtype == "int16":
-        result.steps = STEPS + INT16_SOFTMAX_STEPS_PER_CLASS * x.shape[-1]
+        result.extra = _of_softmax_tables(beta * x, result.value)
     return result
+
+
+def _of_softmax_tables(logits: Array, y: Array) -> Array:
+    """An int16 softmax looks up each exponential, in a table that ends at -10, and the reciprocal of their sum."""
+    terms = np.exp(logits - logits.max(-1, keepdims=True))
+    # Of straight segments, and of an argument that has 16 bits, which the table is read one step short of.
+    relative = (_EXP_TABLE_END / TABLE_SEGMENTS) ** 2 / 8 + 2 * _EXP_TABLE_END * 2.0**-16
+    # An entry is rounded, and so is what lies between two.
+    errors = np.maximum(math.exp(-_EXP_TABLE_END) - terms, 0) + relative * terms + 2.0**-15
+    total = terms.sum(-1, keepdims=True)
+    # The reciprocal's argument and result have 15 bits each, and lie between a half and 1.
+    return errors / total + y * (errors.sum(-1, keepdims=True) / total + 4 * 2.0**-15)
 
 
 @table.kernel("LOG_SOFTMAX")

@@ -16,7 +16,9 @@ _TITLES = {
     "overflow": "overflows",
     "fusion": "are wrong when fused",
     "region": "went wrong somewhere inside",
+    "precision": "is computed with less precision than declared",
 }
+_ARITHMETICS = {"tf32": "TF32 or float16 operands", "Winograd": "Winograd's algorithm"}
 _FAILURES = {"refused": "refused the model", "crashed": "crashed", "hung": "hung"}
 _UNTOUCHED = {
     "identical": "Without taps, the model gives the same outputs, bit for bit.",
@@ -124,8 +126,7 @@ def remarks(result: CheckResult) -> Iterator[str]:
         if not result.samples:
             return
     yield from _margins(result)
-    if result.precision != "float32":
-        yield f"The runtime computes float32 layers in {result.precision}, and was judged by that."
+    yield from _arithmetics(result)
     if result.untouched:
         yield _UNTOUCHED[result.untouched]
     yield from _coverage(result)
@@ -134,9 +135,20 @@ def remarks(result: CheckResult) -> Iterator[str]:
     )
     if seen := result.observed:
         yield from (f"Assumed: {plain(each)}." for each in seen.assumed)
-        yield from [f"Not matched (see --map): {names(seen.unmatched)}."] * bool(seen.unmatched)
-        yield from [f"Dump next: {names(seen.dump_next, 12)}."] * bool(seen.dump_next)
+        if seen.unmatched:
+            yield f"Not matched (see --map): {names(seen.unmatched)}."
+        if seen.dump_next:
+            yield f"Dump next: {names(seen.dump_next, 12)}."
     yield from map(plain, result.notes)
+
+
+def _arithmetics(result: CheckResult) -> Iterator[str]:
+    by_name = defaultdict(list)
+    for layer in result.layers:
+        if layer.arithmetic and layer.status != "fault":
+            by_name[layer.arithmetic].append(layer)
+    for name, layers in by_name.items():
+        yield f"Computed with {_ARITHMETICS.get(name, name)}, and judged by that: {_where(layers)}."
 
 
 def _margins(result: CheckResult) -> Iterator[str]:
@@ -163,10 +175,14 @@ def _coverage(result: CheckResult) -> Iterator[str]:
     for layer in result.layers:
         if layer.status == "unchecked":
             groups[f"Unchecked, as {short(layer.note or '', 200)}"].append(layer)
+        elif layer.status == "unobserved" and "could not be observed" in (layer.note or ""):
+            groups["Could not be observed, as only its tap is wrong: later layers read the right values"].append(layer)
         elif layer.status == "unobserved":
             groups["Judged only by what later layers gave"].append(layer)
         elif layer.judged_by != "reference":
             groups[f"Compared with {layer.judged_by} as a second opinion, not with exact arithmetic"].append(layer)
+        elif (layer.note or "").startswith("random"):
+            groups["Random, and judged by distribution"].append(layer)
         elif layer.hardly_tested and layer.status == "ok":
             groups["Hardly tested, as the output was constant or saturated for this input"].append(layer)
     yield from (f"{text}: {_where(layers)}." for text, layers in list(groups.items())[: 2 * _MOST_LINES])
