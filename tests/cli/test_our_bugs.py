@@ -14,7 +14,7 @@ BUGS = {
     """,
     "in the exact run's thread": """
         from layertap.judging.exact_run import ExactRun
-        ExactRun._advance = lambda self: [][0]
+        ExactRun._advance = lambda *arguments: [][0]
     """,
 }
 

@@ -14,7 +14,7 @@ from layertap.judging.inference import Habits
 from layertap.judging.layer_judge import LayerJudge, SecondOpinion
 from layertap.judging.layer_record import LayerRecord
 from layertap.judging.measure import Tolerance
-from layertap.judging.observation import Observation, RunFacts, Values
+from layertap.judging.observation import Observation, RunFacts, UntouchedRun, Values
 from layertap.judging.short_types import SHORT_TYPES
 from layertap.judging.untouched import Disagreement, disagreement, identical, within_one_layer
 from layertap.reference import FLOAT32, Expected
@@ -56,6 +56,9 @@ class Judgement:
     #: How the run without taps compares, apart from the `disagreements`, which call for a search.
     untouched: Untouched | None
     disagreements: Sequence[Disagreement]
+    #: The size of the last sample's tensors.
+    observed_bytes: int
+    last_untouched: UntouchedRun | None
     #: Why the observations ended early, and at which sample.
     failure: RuntimeFailure | None = None
     failed_sample: int = 0
@@ -70,7 +73,7 @@ def judge(
     try:
         for observation in observations:
             running.add(observation)
-            complete += observation.untouched is not None
+            complete += 1
     except RuntimeFailure as failure:
         return replace(running.judgement(), failure=failure, failed_sample=complete)
     return running.judgement()
@@ -83,9 +86,10 @@ class Judge:
         self._graph, self._rules = graph, rules
         habits = Habits(asked=None if rules.precision == "float32" else rules.precision)
         self._layers = LayerJudge(graph, rules.tolerance, habits, second_opinion, cells=rules.cells)
-        self._samples, self._facts = 0, RunFacts()
+        self._samples, self._bytes, self._facts = 0, 0, RunFacts()
         self._arguments: dict[Layer, list[Array]] = {}
         self._untouched: Untouched | None = None
+        self._last_untouched: UntouchedRun | None = None
         self._disagreements: list[Disagreement] = []
 
     def add(self, observation: Observation) -> None:
@@ -97,13 +101,13 @@ class Judge:
             self._begin(observation)
         elif not self._rules.stateful:
             self._layers.reset()
-        self._facts = observation.facts
+        self._facts, self._bytes = observation.facts, sum(values.nbytes for values in observation.values.values())
         self._layers.add(observation.values, observation.blur, self._tell_progress)
         if observation.exact_run:
             self._add_drift(observation.exact_run.drifts())
-        if observation.untouched is not None:
-            self._add_untouched(observation.values, observation.untouched, observation.drawn)
         self._samples += 1
+        if observation.untouched:
+            self._add_untouched(observation.values, observation.untouched.result())
 
     def _tell_progress(self, layers: int) -> None:
         self._rules.progress(f"Judging sample {self._samples + 1}, layer {layers} of {len(self._layers.records)}")
@@ -129,6 +133,8 @@ class Judge:
             self._layers.output_allowances,
             self._untouched,
             self._disagreements,
+            self._bytes,
+            self._last_untouched,
         )
 
     def _begin(self, observation: Observation) -> None:
@@ -144,14 +150,14 @@ class Judge:
                 if tensor in drifts:
                     record.drift = max(drifts[tensor], record.drift or 0.0)
 
-    def _add_untouched(self, tapped: Values, plain: Values, drawn: Values) -> None:
-        graph = self._graph
+    def _add_untouched(self, tapped: Values, run: UntouchedRun) -> None:
+        graph, plain, self._last_untouched = self._graph, run.outputs, run
         if identical(graph, tapped, plain):
             self._untouched = worse_untouched(self._untouched, "identical")
         elif within_one_layer(graph, self._layers.output_allowances, tapped, plain):
             self._untouched = "rounding"
         else:
-            self._disagreements.append(disagreement(graph, self._samples, tapped, plain, drawn))
+            self._disagreements.append(disagreement(graph, self._samples - 1, tapped, plain, run.drawn))
 
 
 def _most_used(records: Iterable[LayerRecord]) -> str:

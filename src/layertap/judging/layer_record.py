@@ -82,9 +82,9 @@ class LayerRecord:
         """Notice whether the output varies, and is more than its saturated ends."""
         if self.exercised or values.size < 2 or not (tensor.is_float or tensor.quantization):
             self.exercised = True
-        elif (values != values.flat[0]).any():
-            low, high = limits(tensor.dtype) if tensor.quantization else (np.nan, np.nan)
-            self.exercised = bool(((values != low) & (values != high)).any())
+        else:
+            # A few elements nearly always tell.
+            self.exercised = _varies(tensor, values.flat[:: 1 + values.size // 61]) or _varies(tensor, values)
 
     def fault(self, strict: bool = False) -> Fault | None:
         """With `strict`, an arithmetic that nobody asked for is one."""
@@ -104,6 +104,11 @@ class LayerRecord:
             if bias := roundings.bias():
                 return Fault("rounding", [self.layer], bias, self.worst_sample, self.leaning)
         return None
+
+
+def _varies(tensor: Tensor, values: Array) -> bool:
+    low, high = limits(tensor.dtype) if tensor.quantization else (np.nan, np.nan)
+    return bool((values != values.flat[0]).any() and ((values != low) & (values != high)).any())
 
 
 def _rank(measure: Measure) -> tuple[bool, float]:

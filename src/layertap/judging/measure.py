@@ -84,10 +84,13 @@ def measure(expected: Expected, observed: Array, allowance: Any, finite_inputs: 
     result = Measure(tensor, exact.size)
     if not exact.size:
         return result
-    error, allowance = _errors(result, expected, seen, allowance, finite_inputs)
     with np.errstate(all="ignore"):
-        ranked = error if np.ndim(allowance) == 0 else error / np.maximum(allowance, 1e-300)
-    worst = np.unravel_index(ranked.argmax(), error.shape)
+        error = _errors(exact, seen)
+        worst = _worst(error, allowance)
+        # Nearly always the worst element is finite and right, and then no other needs a look.
+        if expected.precision.is_short or not error[worst] <= np.broadcast_to(allowance, error.shape)[worst] < np.inf:
+            error, allowance = _with_limits(result, expected, seen, error, allowance, finite_inputs)
+            worst = _worst(error, allowance)
     result.error, result.allowance = float(error[worst]), float(np.broadcast_to(allowance, error.shape)[worst])
     result.position = tuple(map(int, worst[: exact.ndim]))
     result.observed, result.exact = seen[result.position].item(), exact[result.position].item()
@@ -95,11 +98,25 @@ def measure(expected: Expected, observed: Array, allowance: Any, finite_inputs: 
     return result
 
 
+def _worst(error: Array, allowance: Any) -> tuple[Any, ...]:
+    """The element that is furthest out for its allowance. NaN counts as furthest."""
+    if np.ndim(allowance) == 0:
+        return np.unravel_index(error.argmax(), error.shape)
+    shares = error / allowance
+    worst = shares.argmax()
+    if np.isnan(shares.flat[worst]):
+        # No error is within no allowance.
+        worst = (error / np.maximum(allowance, 1e-300)).argmax()
+    return np.unravel_index(worst, error.shape)
+
+
 def wrong_elements(expected: Expected, seen: Array, allowance: Any) -> Array:
     """A mask of what `measure` counts as wrong. `seen` has the expected shape."""
     if not seen.size:
         return np.zeros(seen.shape, bool)
-    error, allowance = _errors(Measure(expected.tensor, seen.size), expected, seen, allowance, True)
+    with np.errstate(all="ignore"):
+        error = _errors(_target(expected), seen)
+        error, allowance = _with_limits(Measure(expected.tensor, seen.size), expected, seen, error, allowance, True)
     return np.reshape(error > allowance, seen.shape)
 
 
@@ -108,18 +125,22 @@ def _target(expected: Expected) -> Array:
     return expected.value if expected.tensor.quantization or expected.tensor.is_float else expected.stored
 
 
-def _errors(result: Measure, expected: Expected, seen: Array, allowance: Any, finite_inputs: bool) -> tuple[Array, Any]:
+def _errors(exact: Array, seen: Array) -> Array:
+    gaps = np.atleast_1d(np.subtract(seen, widened(exact), order="C"))
+    error = np.abs(gaps) if gaps.dtype.kind == "c" else np.abs(gaps, out=gaps)
+    if exact.dtype.kind in "iu" and exact.itemsize == 8:
+        # float64 can't tell large neighbours apart.
+        return np.maximum(error, seen != exact)
+    return error
+
+
+def _with_limits(
+    result: Measure, expected: Expected, seen: Array, error: Array, allowance: Any, finite_inputs: bool
+) -> tuple[Array, Any]:
     """Each element's error and allowance. It counts undefined and overflowed elements into `result`."""
-    exact = _target(expected)
-    with np.errstate(all="ignore"):
-        gaps = np.atleast_1d(seen - widened(exact))
-        error = np.abs(gaps) if gaps.dtype.kind == "c" else np.abs(gaps, out=gaps)
-        if exact.dtype.kind in "iu" and exact.itemsize == 8:
-            # float64 can't tell large neighbours apart.
-            error = np.maximum(error, seen != exact)
-        if not (np.isfinite(error.max()) and np.isfinite(np.max(allowance))) or _reaches_limit(expected):
-            return _beyond_finite(result, expected, seen, error, allowance, finite_inputs)
-    return error, allowance
+    if np.isfinite(error.max()) and np.isfinite(np.max(allowance)) and not _reaches_limit(expected):
+        return error, allowance
+    return _beyond_finite(result, expected, seen, error, allowance, finite_inputs)
 
 
 def _reaches_limit(expected: Expected) -> bool:

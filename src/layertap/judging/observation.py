@@ -1,6 +1,7 @@
 """What was seen of one inference, live or in a dump."""
 
 from collections.abc import Collection, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from layertap.graph import Array, Layer, Tensor
@@ -23,12 +24,20 @@ class RunFacts:
     delegated: Collection[Layer] | None = None
     #: The layers that the backend can't read, and that the reference ran for it.
     stand_ins: Collection[Layer] = ()
-    #: How many integer kernels it chose without taps, and with them.
-    integer_kernels: tuple[int, int | None] | None = None
-    #: The layers whose outputs outlast its own optimization of the untouched model, if it can tell.
-    unfused: Collection[Layer] | None = None
     #: Whether it is a dump's word, and no runtime here has run the model.
     recorded: bool = False
+
+
+@dataclass(frozen=True)
+class UntouchedRun:
+    """What the model gave without taps. Its random layers were made to give what they drew with taps."""
+
+    outputs: Values
+    drawn: Values
+    #: How many integer kernels the runtime chose without taps, and with them.
+    integer_kernels: tuple[int, int | None] | None
+    #: The layers whose outputs outlast the runtime's own optimization, if it can tell and they are of interest.
+    unfused: Collection[Layer] | None
 
 
 @dataclass(frozen=True)
@@ -37,9 +46,7 @@ class Observation:
     values: Values
     facts: RunFacts
     blur: Blur = field(default_factory=dict)
-    #: What the model gave without taps, if it was run so.
-    untouched: Values | None = None
-    #: What its random layers drew in the tapped run, and were made to give in that one.
-    drawn: Values = field(default_factory=dict)
+    #: It may still be under way, and ends in a `RuntimeFailure` if the runtime fails.
+    untouched: Future[UntouchedRun] | None = None
     #: The exact run on the same inputs, if drift is wanted.
     exact_run: ExactRun | None = None

@@ -78,6 +78,10 @@ def disagreement(graph: Graph, sample: int, tapped: Values, untouched: Values, d
     return Disagreement(sample, *marks, worst, gaps[worst], shares.get(worst, 0.0), drawn)
 
 
+def is_negligible(graph: Graph, tapped: Values, untouched: Values) -> bool:
+    return identical(graph, tapped, untouched) or disagreement(graph, 0, tapped, untouched, {}).negligible
+
+
 def _gap(a: Array, b: Array) -> float:
     """Infinite if the shapes differ, or NaN or infinity stands in only one."""
     gap, other = distance(a, b), aligned(b, a.shape)

@@ -77,7 +77,7 @@ class _Search:
     def run(self) -> SearchOutcome:
         # A run with taps that still gives the untouched outputs, bit for bit, is that very computation.
         between_kernels = self._taps.between_kernels()
-        if between_kernels is not None and self._settles(self._look(between_kernels)):
+        if between_kernels is not None and self._settles(self._look(*between_kernels)):
             return self._outcome(settled=True)
         exercised, doubtful = False, []
         for depth, offset in (*_SHORT, *_LONG):
@@ -96,8 +96,8 @@ class _Search:
         self._doubtful += doubtful if exercised else [region for region in whole.regions if not region.conclusive]
         return self._outcome(settled=False)
 
-    def _look(self, taps: Collection[Layer]) -> SparseRun:
-        run = self._taps.run(taps)
+    def _look(self, taps: Collection[Layer], only: Collection[Layer] | None = None) -> SparseRun:
+        run = self._taps.run(taps, only)
         for region in run.regions:
             if region.measure.wrong and not self._known(region):
                 self._blame(self._narrow(region, set(taps)))

@@ -1,18 +1,20 @@
 """The step that observes: inferences on the suspect, with taps and without, or those that a dump holds."""
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sized
-from dataclasses import replace
+from collections.abc import Collection, Generator, Iterable, Iterator, Sized
+from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
-from layertap.base.errors import InputError, RuntimeFailure
-from layertap.graph import Graph
+from layertap.base.background import started
+from layertap.base.errors import InputError
+from layertap.graph import Graph, Layer
 from layertap.judging.exact_run import ExactRun
 from layertap.judging.judge import Rules
-from layertap.judging.observation import Observation, RunFacts, Sample
-from layertap.judging.untouched import identical
-from layertap.probing.pinned import drawn_in, pinned
+from layertap.judging.observation import Observation, RunFacts, Sample, UntouchedRun, Values
+from layertap.judging.untouched import is_negligible
+from layertap.probing.pinned import Pinned, drawn_in, pinned
 from layertap.probing.probe import Probe, Suspect
 from layertap.reference.sizes import in_step_with
 
@@ -20,44 +22,72 @@ if TYPE_CHECKING:
     from layertap.dumps.matching import Matched
 
 
-def observe(suspect: Suspect, graph: Graph, samples: Iterable[Sample], rules: Rules) -> Iterator[Observation]:
+#: With more bytes of tensors than this, judging takes long enough for the untouched model to run meanwhile.
+_WORTH_A_THREAD = 2**27
+
+
+def observe(
+    suspect: Suspect, graph: Graph, samples: Iterable[Sample], rules: Rules
+) -> Generator[Observation, None, None]:
+    """Close it if it is not run to its end."""
     exact_run, fresh, inputs = ExactRun(graph), not rules.stateful, graph.named_inputs()
     last = len(samples) - 1 if isinstance(samples, Sized) else None
-    tapped = untouched = unfused = None
-    with (
-        contextlib.ExitStack() as to_the_end,
-        contextlib.ExitStack() as while_tapping,
-        contextlib.ExitStack() as while_untouched,
-    ):
-        to_the_end.callback(exact_run.abandon)
-        for number, sample in enumerate(samples):
-            rules.progress(f"Running sample {number + 1} with taps")
-            exact_run.start({tensor: sample[name] for name, tensor in inputs.items()}, fresh)
-            tapped = tapped or while_tapping.enter_context(Probe(suspect, graph, True))
-            values = tapped.run(sample, fresh)
-            exact_run.compare_with(values)
-            facts = RunFacts(tapped.precision, tapped.delegated, tapped.stand_ins)
-            observation = Observation(values, facts, drawn=drawn_in(graph, values), exact_run=exact_run)
-            if number == last:
-                # The runtime needn't hold the weights twice.
-                while_tapping.close()
-            rules.progress(f"Running sample {number + 1} without taps")
-            try:
-                if untouched is None:
-                    same_draws = pinned(graph, observation.drawn)
-                    untouched = while_untouched.enter_context(Probe(suspect, same_draws.graph, False))
-                outputs = untouched.run(same_draws.sample(sample, observation.drawn), fresh)
-            except RuntimeFailure:
-                yield observation
-                raise
-            if untouched.integer_kernels is not None:
-                facts = replace(facts, integer_kernels=(untouched.integer_kernels, tapped.integer_kernels))
-            if unfused is None and not identical(graph, values, outputs):
-                unfused = untouched.unfused()
-            facts = replace(facts, unfused=unfused)
-            if number == last:
-                while_untouched.close()
-            yield replace(observation, facts=facts, untouched=outputs)
+    tapped, untouched = None, _Untouched(suspect, graph)
+    with contextlib.closing(untouched), contextlib.ExitStack() as while_tapping:
+        try:
+            for number, sample in enumerate(samples):
+                rules.progress(f"Running sample {number + 1}")
+                exact_run.start({tensor: sample[name] for name, tensor in inputs.items()}, fresh)
+                tapped = tapped or while_tapping.enter_context(Probe(suspect, graph, True))
+                values = tapped.run(sample, fresh, functools.partial(exact_run.compare_with, is_complete=False))
+                exact_run.compare_with(values)
+                if number == last:
+                    # The runtime needn't hold the weights twice.
+                    while_tapping.close()
+                plain = untouched.start(sample, values, fresh, tapped.integer_kernels, is_last=number == last)
+                facts = RunFacts(tapped.precision, tapped.delegated, tapped.stand_ins)
+                yield Observation(values, facts, untouched=plain, exact_run=exact_run)
+        finally:
+            exact_run.abandon()
+            untouched.wait()
+
+
+class _Untouched:
+    """The model without taps, loaded when it is first needed."""
+
+    def __init__(self, suspect: Suspect, graph: Graph) -> None:
+        self._suspect, self._graph, self._stack = suspect, graph, contextlib.ExitStack()
+        self._loaded: tuple[Pinned, Probe] | None = None
+        self._unfused: Collection[Layer] | None = None
+        self._running: Future[UntouchedRun] | None = None
+
+    def start(
+        self, sample: Sample, tapped: Values, fresh: bool, tapped_kernels: int | None, is_last: bool
+    ) -> Future[UntouchedRun]:
+        def run() -> UntouchedRun:
+            drawn = drawn_in(self._graph, tapped)
+            if self._loaded is None:
+                same_draws = pinned(self._graph, drawn)
+                self._loaded = same_draws, self._stack.enter_context(Probe(self._suspect, same_draws.graph, False))
+            same_draws, probe = self._loaded
+            outputs = probe.run(same_draws.sample(sample, drawn), fresh)
+            if self._unfused is None and not is_negligible(self._graph, tapped, outputs):
+                self._unfused = probe.unfused()
+            if is_last:
+                self._stack.close()
+            kernels = None if probe.integer_kernels is None else (probe.integer_kernels, tapped_kernels)
+            return UntouchedRun(outputs, drawn, kernels, self._unfused)
+
+        self._running = started(run, beside=sum(values.nbytes for values in tapped.values()) > _WORTH_A_THREAD)
+        return self._running
+
+    def wait(self) -> None:
+        """A worker takes one request at a time."""
+        if self._running:
+            self._running.exception()
+
+    def close(self) -> None:
+        self._stack.close()
 
 
 def observe_dump(graph: Graph, matched: "Matched", most: int | None, stateful: bool) -> Iterator[Observation]:

@@ -1,6 +1,6 @@
 """Running a graph on the backend under test, and seeing inside it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Self
 
 from layertap.base.errors import RuntimeFailure
@@ -45,14 +45,20 @@ class Probe:
             self.delegated = {layer for layer in self._graph.operations if layer.name in names}
         return whole
 
-    def run(self, sample: Mapping[str, Array], fresh: bool = True) -> dict[Tensor, Array]:
+    def run(
+        self,
+        sample: Mapping[str, Array],
+        fresh: bool = True,
+        so_far: Callable[[Mapping[Tensor, Array]], object] = lambda values: None,
+    ) -> dict[Tensor, Array]:
         """The inputs, the taps and the outputs of one inference. `fresh` forgets earlier ones first.
 
+        `so_far` gets the tensors after each piece, if it goes in pieces.
         Large results are read-only views of a mapped file: `graph.pages.release` those that have been read.
         """
         if isinstance(self._tapped, TappedPieces):
             try:
-                return self._tapped.run(sample)
+                return self._tapped.run(sample, so_far)
             except (CannotFeed, RuntimeFailure) as failure:
                 if isinstance(failure, RuntimeFailure) and failure.kind == "hung":
                     raise

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from layertap.dialects import constant_layers, is_stateful
-from layertap.graph import Layer, ancestors
+from layertap.graph import Layer, Tensor, ancestors
 from layertap.judging.judge import Judgement, Rules
 from layertap.judging.layer_judge import LayerJudge
 from layertap.judging.observation import Sample, Values
@@ -45,12 +45,20 @@ class SparseTaps:
             record.layer for record in records if record.fault() or record.unchecked or record.judged_by != "reference"
         }
         self._untappable = {record.layer for record in records if record.tap_is_wrong}
-        self._runs = 0
+        self._runs, self._is_large = 0, judgement.observed_bytes > _LARGE
 
-    def between_kernels(self) -> set[Layer] | None:
-        """The taps that leave the runtime's fused kernels as they are, if it can tell."""
-        unfused = self.judgement.facts.unfused
-        return None if unfused is None else {layer for layer in unfused if layer in self._order}
+    def between_kernels(self) -> tuple[set[Layer], set[Layer] | None] | None:
+        """Taps that leave the runtime's fused kernels as they are, and the layers to judge. None if it can't tell."""
+        unfused = self.judgement.last_untouched.unfused if self.judgement.last_untouched else None
+        if unfused is None:
+            return None
+        taps = {layer for layer in unfused if layer in self._order}
+        if not self._is_large:
+            return taps, None
+        visible = {tensor for layer in taps | self._apart for tensor in layer.outputs} | set(self._graph.outputs)
+        fused = self._in_groups(visible | set(self._graph.inputs))
+        feeding = {self._producers.get(tensor) for layer in fused for tensor in layer.operands}
+        return taps & (fused | feeding), fused
 
     def cover(self, depth: int, offset: int) -> set[Layer]:
         """Taps between bands of layers. Counting from the outputs keeps each layer next to the one that reads it."""
@@ -75,7 +83,9 @@ class SparseTaps:
             self._suspect, self._graph, [layer for layer in self._order if layer in wanted], may_cut=True
         ) as probe:
             runs = [probe.run(sample, fresh=False) for sample in self._history]
-        return SparseRun(fingerprint(self._graph, runs[-1]), self._regions(runs, only or self._worth_judging(runs[-1])))
+        if only is None and self._is_large:
+            only = self._in_groups(runs[-1].keys())
+        return SparseRun(fingerprint(self._graph, runs[-1]), self._regions(runs, only))
 
     def in_order(self, regions: Iterable[RegionJudgement]) -> list[RegionJudgement]:
         """Each once, and none that lies inside another."""
@@ -85,14 +95,12 @@ class SparseTaps:
                 kept.append(region)
         return sorted(kept, key=lambda region: [self._order[layer] for layer in region.layers])
 
-    def _worth_judging(self, observed: Values) -> set[Layer] | None:
-        """A layer whose inputs and outputs are all tapped runs as it did when it was judged. None stands for all."""
-        if sum(values.nbytes for values in observed.values()) <= _LARGE:
-            return None
+    def _in_groups(self, visible: Collection[Tensor]) -> set[Layer]:
+        """The layers that run together with others. One that stands alone runs as it did when it was judged."""
         chosen = set()
         for layer in self._order:
-            if not observed.keys().isdisjoint(layer.outputs):
-                hidden = ancestors(layer.operands, self._producers, observed.__contains__)
+            if any(tensor in visible for tensor in layer.outputs):
+                hidden = ancestors(layer.operands, self._producers, visible.__contains__)
                 if hidden - self._constant:
                     chosen |= {layer, *hidden}
         return chosen

@@ -5,7 +5,7 @@ It is cut only at taps. Where every layer has one there is nothing to fuse, so a
 
 import math
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from layertap.backends.catalog import entry
@@ -57,10 +57,13 @@ class TappedPieces:
         self._estimates: dict[Tensor, int] = {}
         self._pieces: list[tuple[Graph, TappedGraph]] = []
 
-    def run(self, sample: Mapping[str, Array]) -> dict[Tensor, Array]:
+    def run(
+        self, sample: Mapping[str, Array], so_far: Callable[[Mapping[Tensor, Array]], object]
+    ) -> dict[Tensor, Array]:
         values = {tensor: sample[name] for name, tensor in self._graph.named_inputs().items()}
         for piece, tapped in self._pieces:
             _run_piece(piece, tapped, values)
+            so_far(values)
         while outputs := self._next_outputs(values):
             # What lies between cut points, such as a layer of constants, goes into each piece that needs it.
             makers = {self._producers[tensor] for tensor in outputs}
@@ -68,6 +71,7 @@ class TappedPieces:
             tapped = TappedGraph(self._suspect, piece, False, _SPILL_ABOVE)
             self._pieces.append((piece, tapped))
             _run_piece(piece, tapped, values)
+            so_far(values)
         return values | {tensor: tensor.constant.read() for tensor in self._graph.outputs if tensor.constant}
 
     def _next_outputs(self, values: Mapping[Tensor, Array]) -> list[Tensor]:

@@ -108,7 +108,7 @@ def for_sum(terms: int, rss: Any, y: Any = 0.0) -> Any:
     elif precision.sums == "equal terms":
         # They all round the same way.
         of_rss = of_y = max(random_walk, terms / 2)
-    return of_rss * rss + of_y * np.abs(y)
+    return of_rss * rss if np.ndim(y) == 0 and y == 0 else of_rss * rss + of_y * np.abs(y)
 
 
 def for_product(y: Array) -> Array:

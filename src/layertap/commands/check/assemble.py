@@ -17,8 +17,8 @@ def assemble(model: str, backend: str, checked: CheckedModel) -> CheckResult:
     result = CheckResult(model, backend, samples=main.judgement.samples, precision=main.judgement.precision)
     if main.failure:
         result.failure = Failure(main.failure.kind, main.failure.reason)
-    if main.judgement.facts.integer_kernels and main.subgraph == 0:
-        untouched, tapped = main.judgement.facts.integer_kernels
+    if (run := main.judgement.last_untouched) and run.integer_kernels and main.subgraph == 0:
+        untouched, tapped = run.integer_kernels
         result.notes.append(
             f"Integer kernels that the runtime chose: {untouched} without taps, and {tapped} with them."
         )

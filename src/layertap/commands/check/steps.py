@@ -1,5 +1,6 @@
 """The steps of a check, for one graph: observe, judge, search, explain."""
 
+import contextlib
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -47,8 +48,8 @@ class CheckedGraph:
 def check_live(suspect: Suspect, graph: Graph, subgraph: int, samples: Iterable[Sample], rules: Rules) -> CheckedGraph:
     """`samples` is read again if there is something to search for."""
     graph = dialect(graph).grouped(graph)
-    observations = observe(suspect, graph, samples, rules)
-    judgement = judge(graph, observations, rules, functools.partial(second_opinion, suspect, graph))
+    with contextlib.closing(observe(suspect, graph, samples, rules)) as observations:
+        judgement = judge(graph, observations, rules, functools.partial(second_opinion, suspect, graph))
     fusion = search(suspect, judgement, samples, rules)
     found = [*judgement.faults, *fusion.faults]
     faults, unexplained = _explain(found, unsteady(suspect, graph, found))

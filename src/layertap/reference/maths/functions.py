@@ -151,9 +151,13 @@ def normalize(
 
 
 def power(a: Array, b: Array) -> Exact:
-    y = np.power(a, b)
+    if np.size(b) == 1 and np.ndim(b) <= np.ndim(a) and a.dtype.kind == "f" and scalar(b) == 2:
+        # Every norm squares, and NumPy's general power is slow.
+        y = a * a
+    else:
+        y = np.power(a, b)
     # It is computed as exp(b log a), so the result inherits the rounding of its own logarithm.
-    return function(y, np.nan_to_num(y * np.log(np.abs(y))))
+    return Exact(y, lambda: for_function(y) + 4 * np.abs(np.nan_to_num(y * np.log(np.abs(y)))), approximated=True)
 
 
 def arange(start: Array, limit: Array, delta: Array) -> Exact:
