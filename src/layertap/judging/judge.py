@@ -14,7 +14,7 @@ from layertap.judging.inference import Habits
 from layertap.judging.layer_judge import LayerJudge, SecondOpinion
 from layertap.judging.layer_record import LayerRecord
 from layertap.judging.measure import Tolerance
-from layertap.judging.observation import Observation, RunFacts, UntouchedRun, Values
+from layertap.judging.observation import Observation, RunFacts, UntouchedRun, Values, is_large
 from layertap.judging.short_types import SHORT_TYPES
 from layertap.judging.untouched import Disagreement, disagreement, identical, within_one_layer
 from layertap.reference import FLOAT32, Expected
@@ -56,8 +56,7 @@ class Judgement:
     #: How the run without taps compares, apart from the `disagreements`, which call for a search.
     untouched: Untouched | None
     disagreements: Sequence[Disagreement]
-    #: The size of the last sample's tensors.
-    observed_bytes: int
+    is_large: bool
     last_untouched: UntouchedRun | None
     #: Why the observations ended early, and at which sample.
     failure: RuntimeFailure | None = None
@@ -86,7 +85,7 @@ class Judge:
         self._graph, self._rules = graph, rules
         habits = Habits(asked=None if rules.precision == "float32" else rules.precision)
         self._layers = LayerJudge(graph, rules.tolerance, habits, second_opinion, cells=rules.cells)
-        self._samples, self._bytes, self._facts = 0, 0, RunFacts()
+        self._samples, self._is_large, self._facts = 0, False, RunFacts()
         self._arguments: dict[Layer, list[Array]] = {}
         self._untouched: Untouched | None = None
         self._last_untouched: UntouchedRun | None = None
@@ -101,7 +100,7 @@ class Judge:
             self._begin(observation)
         elif not self._rules.stateful:
             self._layers.reset()
-        self._facts, self._bytes = observation.facts, sum(values.nbytes for values in observation.values.values())
+        self._facts, self._is_large = observation.facts, is_large(observation.values)
         self._layers.add(observation.values, observation.blur, self._tell_progress)
         if observation.exact_run:
             self._add_drift(observation.exact_run.drifts())
@@ -133,7 +132,7 @@ class Judge:
             self._layers.output_allowances,
             self._untouched,
             self._disagreements,
-            self._bytes,
+            self._is_large,
             self._last_untouched,
         )
 

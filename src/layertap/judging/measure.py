@@ -88,7 +88,8 @@ def measure(expected: Expected, observed: Array, allowance: Any, finite_inputs: 
         error = _errors(exact, seen)
         worst = _worst(error, allowance)
         # Nearly always the worst element is finite and right, and then no other needs a look.
-        if expected.precision.is_short or not error[worst] <= np.broadcast_to(allowance, error.shape)[worst] < np.inf:
+        is_right = error[worst] <= np.broadcast_to(allowance, error.shape)[worst] < np.inf
+        if not is_right or expected.precision.is_short or expected.exact.extra is not None:
             error, allowance = _with_limits(result, expected, seen, error, allowance, finite_inputs)
             worst = _worst(error, allowance)
     result.error, result.allowance = float(error[worst]), float(np.broadcast_to(allowance, error.shape)[worst])

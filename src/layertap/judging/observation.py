@@ -12,6 +12,12 @@ Sample = Mapping[str, Array]
 Values = Mapping[Tensor, Array]
 #: For floats that were printed as text: how far that may have moved them, relative and absolute.
 Blur = Mapping[Tensor, tuple[float, float]]
+#: With more bytes of tensors than this, an inference takes seconds to judge.
+_LARGE = 2**27
+
+
+def is_large(values: Values) -> bool:
+    return sum(array.nbytes for array in values.values()) > _LARGE
 
 
 @dataclass(frozen=True)

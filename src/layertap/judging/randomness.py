@@ -12,6 +12,8 @@ from layertap.reference.distributions import Distribution
 
 #: How often a healthy layer may fail each test.
 _BY_CHANCE = 1e-9
+#: Not one that inputs or draws are likely to have come from, or the two would be correlated.
+_SEED = 0x5EED_D17E
 #: Fewer draws say little about their distribution.
 ENOUGH_DRAWS = 16
 
@@ -27,7 +29,7 @@ def measure_draws(tensor: Tensor, source: Distribution, observed: Array) -> Meas
     with np.errstate(all="ignore"):
         below, up_to = source.ranks(tensor.real(drawn).astype(np.float64))
     # Spread over its share of the probability, a value of any distribution has a uniform rank.
-    ranks = np.sort(below + (up_to - below) * np.random.default_rng(0).random(below.shape), axis=None)
+    ranks = np.sort(below + (up_to - below) * np.random.default_rng(_SEED).random(below.shape), axis=None)
     if impossible := int(np.count_nonzero(np.isnan(ranks))):
         complaint = f"{impossible:,} of {count:,} values can't be drawn from {source.name}"
         return Measure(tensor, count, math.inf, wrong=impossible, mismatch=complaint)

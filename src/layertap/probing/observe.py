@@ -12,7 +12,7 @@ from layertap.base.errors import InputError
 from layertap.graph import Graph, Layer
 from layertap.judging.exact_run import ExactRun
 from layertap.judging.judge import Rules
-from layertap.judging.observation import Observation, RunFacts, Sample, UntouchedRun, Values
+from layertap.judging.observation import Observation, RunFacts, Sample, UntouchedRun, Values, is_large
 from layertap.judging.untouched import is_negligible
 from layertap.probing.pinned import Pinned, drawn_in, pinned
 from layertap.probing.probe import Probe, Suspect
@@ -20,10 +20,6 @@ from layertap.reference.sizes import in_step_with
 
 if TYPE_CHECKING:
     from layertap.dumps.matching import Matched
-
-
-#: With more bytes of tensors than this, judging takes long enough for the untouched model to run meanwhile.
-_WORTH_A_THREAD = 2**27
 
 
 def observe(
@@ -78,7 +74,8 @@ class _Untouched:
             kernels = None if probe.integer_kernels is None else (probe.integer_kernels, tapped_kernels)
             return UntouchedRun(outputs, drawn, kernels, self._unfused)
 
-        self._running = started(run, beside=sum(values.nbytes for values in tapped.values()) > _WORTH_A_THREAD)
+        # Judging a large one takes long enough for this to go on meanwhile.
+        self._running = started(run, beside=is_large(tapped))
         return self._running
 
     def wait(self) -> None:

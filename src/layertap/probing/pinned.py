@@ -19,9 +19,9 @@ class Pinned:
 
 
 def drawn_in(graph: Graph, observed: Values) -> Values:
-    """The results of the random layers, where all of a layer's were observed."""
+    """The results of the random layers, where all of a layer's were observed, and can be fed to the model."""
     random = (layer for layer in graph.operations if draws_random(layer))
-    seen = (layer for layer in random if all(tensor in observed for tensor in layer.outputs))
+    seen = (layer for layer in random if all(t in observed and t.fits(observed[t].shape) for t in layer.outputs))
     return {tensor: observed[tensor].copy() for layer in seen for tensor in layer.outputs}
 
 

@@ -15,9 +15,6 @@ from layertap.judging.untouched import Disagreement, fingerprint
 from layertap.probing.pinned import pinned
 from layertap.probing.probe import Probe, Suspect
 
-#: In a run with more bytes of tensors than this, a layer that stands alone between taps is not judged a second time.
-_LARGE = 2**26
-
 
 @dataclass(frozen=True)
 class SparseRun:
@@ -45,7 +42,9 @@ class SparseTaps:
             record.layer for record in records if record.fault() or record.unchecked or record.judged_by != "reference"
         }
         self._untappable = {record.layer for record in records if record.tap_is_wrong}
-        self._runs, self._is_large = 0, judgement.observed_bytes > _LARGE
+        #: In a large model, a layer that stands alone between taps is not judged a second time.
+        self._is_large = judgement.is_large
+        self._runs = 0
 
     def between_kernels(self) -> tuple[set[Layer], set[Layer] | None] | None:
         """Taps that leave the runtime's fused kernels as they are, and the layers to judge. None if it can't tell."""

@@ -16,18 +16,10 @@ from layertap.reference.kernel import Call, Exact, State, Unknown, Unsupported
 from layertap.reference.tables import table
 
 Step = Callable[[Layer, dict[Tensor, Array]], None]
-# Bad shapes and indices reach a kernel when an earlier layer went wrong, or when the model is invalid.
-_BAD_OPERANDS = (
-    ValueError,
-    LookupError,
-    StopIteration,
-    AssertionError,
-    TypeError,
-    ZeroDivisionError,
-    OverflowError,
-    AttributeError,
-    MemoryError,
-)
+# How NumPy refuses shapes and indices, which are bad when an earlier layer went wrong, or when the model is invalid.
+_BAD_OPERANDS = (ValueError, IndexError, ZeroDivisionError, OverflowError, MemoryError)
+# What a missing operand, or an option of another type, leads to. So does a mistake in a kernel, and the user is told.
+_MALFORMED = (KeyError, StopIteration, AssertionError, TypeError, AttributeError)
 
 
 @dataclass
@@ -77,6 +69,9 @@ class Evaluator:
                     release(each)
         except _BAD_OPERANDS as error:
             raise Unsupported(f"its operands don't fit {layer.operator} ({error})") from error
+        except _MALFORMED as error:
+            reason = f"its operands don't fit {layer.operator}, or this is a bug in layertap ({error!r})"
+            raise Unsupported(reason) from error
         expected = []
         for tensor, exact in zip(layer.outputs, results, strict=False):
             if tensor.is_numeric and np.asarray(exact.value).dtype.kind in "OSU":

@@ -20,6 +20,7 @@ from layertap.commands.check.options import CheckOptions
 from layertap.commands.check.steps import CheckedGraph
 from layertap.commands.check.whole import Checked, check_job
 from layertap.commands.reduce.repro_script import MARK, Script
+from layertap.dialects import draws_random
 from layertap.dumps.numpy_files import array_key, write_arrays
 from layertap.graph import Array, Graph
 from layertap.judging.fault import Fault
@@ -68,6 +69,8 @@ def _reproducer(
         made, number = Reproducer(trouble.kind, checked.subgraph, trouble.indices), trouble.sample
     else:
         made, number = Reproducer(trouble.kind, 0, []), checked.failed_sample
+    if isinstance(trouble, Fault) and any(map(draws_random, trouble.layers)):
+        return replace(made, message="it is random, so there are no expected values to compare with")
     sample = next(itertools.islice(checked.samples, number, None))
     rules = replace(job.rules, cells=0)
     reduction = Reduction(job.suspect, rules, checked.judgement.graph, sample, trouble)
