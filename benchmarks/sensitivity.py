@@ -12,7 +12,10 @@ import layertap as lt
 from layertap.dialects import dialect
 from layertap.dialects.quantized import plain, rounds_data_to_8_bits
 from layertap.graph import cut, with_ancestors
+from layertap.judging.short_types import holds_values_of
 from layertap.probing.probe import Probe, Suspect
+from layertap.reference import PRECISIONS
+from layertap.report.text import count
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
@@ -59,21 +62,35 @@ def smallest(is_caught, low, high):
     return high
 
 
+def _short(share):
+    return f"{share:.1%}" if share >= 1e-3 else f"{share:.0e}".replace("e-0", "e-")
+
+
+def is_of(kind, values):
+    return values.dtype == np.float32 and holds_values_of(PRECISIONS[kind], values)
+
+
 def smallest_faults(tensor, y, verdict_of):
     """A factor on the whole output, and an offset on one typical element: in steps, or as a share of the RMS."""
     real = tensor.real(y)
     place = np.flatnonzero(real)[np.argsort(np.abs(real[real != 0]))[np.count_nonzero(real) // 2]]
     unit = tensor.quantization.scale.flat[0] if tensor.quantization else np.sqrt(np.mean(real**2))
 
+    # A fault of a kernel that rounds its results to a short type has values of that type too.
+    short = next((kind for kind in ("float16", "bfloat16") if is_of(kind, y)), None)
+
+    def stored(values):
+        return tensor.stored(PRECISIONS[short].round(values) if short else values)
+
     def with_offset(size):
         values = real.copy()
-        values.flat[place] += unit * (np.ceil(size) if tensor.quantization else size)
-        return verdict_of(tensor.stored(values)) != "ok"
+        values.flat[place] += unit * size
+        return verdict_of(stored(values)) != "ok"
 
-    factor = smallest(lambda size: verdict_of(tensor.stored(real * (1 + size))) != "ok", 1e-8, 1)
+    factor = smallest(lambda size: verdict_of(stored(real * (1 - size))) != "ok", 1e-8, 1)
     if tensor.quantization:
-        return f"{factor:.1g}", f"{np.ceil(smallest(with_offset, 0.5, 4096)):g} steps"
-    return f"{factor:.1g}", f"{smallest(with_offset, 1e-9, 4):.1g}"
+        return _short(factor), count(next(steps for steps in range(1, 256) if with_offset(steps)), "step")
+    return _short(factor), _short(smallest(with_offset, 1e-9, 4))
 
 
 def on_runtimes(shared, modern, scratch):
@@ -86,7 +103,7 @@ def on_runtimes(shared, modern, scratch):
             if row.subgraph == 0 and row.status == "ok" and not row.hardly_tested and row.elements >= 10:
                 layer = layers[row.index]
                 family, tensor = FAMILY_OF.get(plain(layer)[0].removeprefix("com.microsoft.")), layer.outputs[0]
-                if family and (tensor.is_float or tensor.quantization) and not row.note:
+                if family and ("float" in tensor.dtype or tensor.quantization) and not row.note:
                     groups[family, arithmetic_of(row, layer)].append((row, run))
     print("| Family | Arithmetic | Layers | Share used | Factor caught | One element caught |\n" + "| --- " * 6 + "|")
     for (family, arithmetic), found in sorted(groups.items()):
@@ -125,7 +142,7 @@ def in_numpy(scratch):
     print("\n| Layer | Share used | Factor caught | One element caught |\n" + "| --- " * 4 + "|")
     for name, make in LAYERS.items():
         layer = make(np.random.default_rng(0))
-        if name.endswith(("float32", "bfloat16")) or name in ("int8 dense", "int8 convolution", "dynamic-range dense"):
+        if name.endswith("float32") or name in ("int8 dense", "int8 convolution", "dynamic-range dense"):
             continue
         y = layer.kernel(1.0)
         row = layer.check(y, scratch).layers[0]

@@ -55,7 +55,6 @@ def test_openvino_in_bfloat16_leaves_no_healthy_model_incomplete(shared, backend
 
 def test_a_large_model_is_searched_in_one_run_where_the_runtime_names_its_kernels(shared, backend, monkeypatch):
     monkeypatch.setattr("layertap.judging.observation._LARGE", 0)
-    monkeypatch.setattr("layertap.judging.ahead._LEAST_BYTES", 0)
     healthy, told = shared / "cases/verdict/resize-transpose-one-ulp", []
     result = lt.check(healthy / "model.onnx", backend("onnxruntime"), healthy / "inputs.npz", progress=told.append)
     assert (result.verdict, [words for words in told if "fusion" in words]) == (

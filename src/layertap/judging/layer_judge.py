@@ -8,13 +8,12 @@ from layertap.dialects import constant_layers, dialect, is_stateful
 from layertap.graph import Graph, Layer, Tensor
 from layertap.graph.pages import release
 from layertap.judging import excuses
-from layertap.judging.ahead import Ahead
 from layertap.judging.evidence import Evidence
 from layertap.judging.inference import Habits, Inference
 from layertap.judging.layer_record import LayerRecord
 from layertap.judging.maps import layer_view
 from layertap.judging.measure import Tolerance
-from layertap.judging.observation import Blur, Values, is_large
+from layertap.judging.observation import Blur, Values
 from layertap.judging.outputs import Outcome, OutputJudge
 from layertap.judging.replay import Replay
 from layertap.judging.rounding_bias import FURTHEST, Roundings
@@ -50,7 +49,6 @@ class LayerJudge:
         self._folds = large_folds(graph, self._constant)
         self._exact_layers: set[Layer] = set()
         self._evaluator = Evaluator()
-        self._ahead = Ahead((), {})
         self._sample = -1
         self._earlier: Values = {}
 
@@ -69,7 +67,6 @@ class LayerJudge:
         read_exact: dict[Tensor, set[Layer]] = {}
         known_then: dict[Tensor, frozenset[str]] = {}
         outputs = OutputJudge(inference, self._tolerance, self._constant, self._exact_layers, wrong)
-        self._ahead = Ahead(self.records if is_large(observed) else (), in_order)
         for done, (layer, record) in enumerate(self.records.items()):
             for outcome in self._judge(layer, record, outputs):
                 for tensor in outcome.read_exact:
@@ -126,7 +123,7 @@ class LayerJudge:
 
     def _expect(self, layer: Layer, record: LayerRecord, inference: Inference) -> list[Expected]:
         try:
-            results = self._ahead.take(layer) or self._evaluator.expect(layer, inference.values, inference.observed)
+            results = self._evaluator.expect(layer, inference.values, inference.observed)
         except Unknown as error:
             if self._second_opinion is None:
                 raise
