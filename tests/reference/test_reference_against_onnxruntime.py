@@ -216,3 +216,25 @@ def test_output_types_are_those_of_onnx_runtimes_schemas():
 def test_a_long_signal_is_convolved_tap_by_tap(judge, floats):
     node = node_of("Conv", floats((2, 32, 70)), floats((5, 32, 3)), floats(5), dilations=[4], pads=[3, 6])
     assert not judge(node, run(node))[0].wrong
+
+
+# The faults that the generators avoid. In each, ONNX Runtime itself gives the right value when asked another way.
+
+
+def test_packed_zero_points_that_are_lost_with_group_indices_are_a_fault(judge, floats):
+    weights = np.random.default_rng(0).integers(0, 256, (8, 2, 8), np.uint8)
+    operands = floats((1, 32)), weights, np.abs(floats((8, 2))), np.full((8, 1), 0x3D, np.uint8)
+    options = {"K": 32, "N": 8, "block_size": 16, "bits": 4}
+    in_order = np.arange(32, dtype=np.int32) // 16
+    node = node_of(f"{MS}MatMulNBits", *operands, in_order, **options)
+    assert not judge(node, run(node_of(f"{MS}MatMulNBits", *operands, **options)))[0].wrong
+    assert judge(node, run(node))[0].wrong
+
+
+def test_a_lone_causal_query_that_sees_later_keys_is_a_fault(judge, floats):
+    operands = floats((1, 1, 1, 8)), floats((1, 1, 4, 8)), floats((1, 1, 4, 8))
+    past = floats((1, 1, 5, 8)), floats((1, 1, 5, 8))
+    node = node_of("Attention", *operands, None, *past, outputs=3, is_causal=1)
+    masked = node_of("Attention", *operands, np.arange(9)[None] <= 5, *past, outputs=3)
+    assert not judge(node, run(masked))[0].wrong
+    assert judge(node, run(node))[0].wrong
