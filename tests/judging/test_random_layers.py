@@ -46,6 +46,45 @@ def test_coins_follow_their_probabilities(tmp_path):
         assert lt.check(path, observed=tmp_path / "d.npz").verdict == verdict
 
 
+def test_draws_that_are_quantized_coarsely_are_no_fault(tmp_path, backend):
+    text = """(int8[8,500] x) => (int8[8,500] y) {
+        real = DequantizeLinear(x, step, zero)  n = RandomNormalLike(real)  y = QuantizeLinear(n, step, zero) }"""
+    path = onnx_models.save(tmp_path / "m.onnx", text, step=np.float32(0.5), zero=np.int8(-127))
+    result = lt.check(path, backend("onnxruntime"))
+    assert result.verdict == "ok", render(result)
+
+
+def test_draws_that_their_type_can_hardly_tell_apart_are_no_fault(tmp_path, backend):
+    text = "(float[200,200] x) => (float[200,200] y) { y = RandomNormalLike<mean=1000.0, scale=0.0001>(x) }"
+    path = onnx_models.save(tmp_path / "m.onnx", text)
+    assert lt.check(path, backend("onnxruntime")).verdict == "ok"
+    np.savez(tmp_path / "d.npz", x=np.zeros((200, 200), np.float32), y=np.full((200, 200), 1000, np.float32))
+    assert lt.check(path, observed=tmp_path / "d.npz").verdict == "fault"
+
+
+DROPOUT = "(float[40,64] x) => (float[40,64] y) { r = Relu(x)  d, mask = Dropout(r, ratio, on)  y = Tanh(d) }"
+
+
+@pytest.mark.parametrize("text", [DROPOUT, DROPOUT.replace(", mask", "")])
+def test_dropout_in_training_mode_is_a_random_layer(tmp_path, backend, text):
+    path = onnx_models.save(tmp_path / "m.onnx", text, ratio=np.float32(0.3), on=np.bool_(True))
+    result = lt.check(path, backend("onnxruntime"), samples=2)
+    assert (result.verdict, result.untouched) == ("ok", "identical"), render(result)
+
+
+@pytest.mark.parametrize(
+    ("dropped", "scale", "flipped", "verdict"),
+    [(0.3, 0.7, 0, "ok"), (0.0, 0.7, 0, "fault"), (0.5, 0.7, 0, "fault"), (0.3, 1, 0, "fault"), (0.3, 0.7, 1, "fault")],
+)
+def test_dropout_is_held_to_its_ratio_its_scale_and_its_mask(tmp_path, dropped, scale, flipped, verdict):
+    path = onnx_models.save(tmp_path / "m.onnx", DROPOUT, ratio=np.float32(0.3), on=np.bool_(True))
+    x, mask = onnx_models.floats(40, 64), np.random.default_rng(0).random((40, 64)) >= dropped
+    r = np.maximum(x, 0)
+    d = np.float32(r * mask / scale)
+    np.savez(tmp_path / "d.npz", x=x, r=r, d=d, mask=mask != flipped, y=np.tanh(d))
+    assert lt.check(path, observed=tmp_path / "d.npz").verdict == verdict
+
+
 NOISY = """(float[4,64] x) => (float[4,64] y) {
     n = RandomNormalLike(x)  s = Add(x, n)  t = Sin(s)  u = Abs(t)  y = Tanh(u) }"""
 

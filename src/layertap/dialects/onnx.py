@@ -84,7 +84,8 @@ class Onnx:
         return Layer(operator, list(inputs), [], options, name, version=0, format="onnx")
 
     def grouped(self, graph: Graph) -> Graph:
-        return onnx_qdq.grouped(graph)
+        # A distribution is that of the draws themselves, before any rounding or clipping.
+        return onnx_qdq.grouped(graph, stays_alone=self.is_random)
 
     def ungrouped(self, graph: Graph) -> Graph:
         return onnx_qdq.ungrouped(graph)
@@ -93,6 +94,11 @@ class Onnx:
         return False
 
     def is_random(self, layer: Layer) -> bool:
+        if layer.operator == "Dropout":
+            _, ratio, training = [*layer.inputs, None, None][:3]
+            is_training = training is not None and training.data is not None and training.data.any()
+            drops_none = ratio is not None and ratio.data is not None and not ratio.data.any()
+            return bool(is_training and not drops_none)
         return layer.operator in _RANDOM
 
     def can_tap(self, tensor: Tensor) -> bool:

@@ -1,6 +1,6 @@
 """Quantization in ONNX. A DequantizeLinear, operator, QuantizeLinear group is the one layer that users mean."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -49,7 +49,7 @@ def group_of(layer: Layer) -> Group | None:
     return layer.source if isinstance(layer.source, Group) else None
 
 
-def grouped(graph: Graph) -> Graph:
+def grouped(graph: Graph, stays_alone: Callable[[Layer], bool]) -> Graph:
     producers, users = graph.producers(), graph.consumers()
     replacements: dict[Layer, Layer] = {}
     absorbed: set[Layer] = set()
@@ -58,6 +58,7 @@ def grouped(graph: Graph) -> Graph:
             layer in absorbed
             or layer.operator in (*QUANTIZE, *DEQUANTIZE)
             or layer.subgraphs
+            or stays_alone(layer)
             or len(layer.outputs) != 1
         ):
             continue

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from layertap.graph import Array, Layer, Tensor
+from layertap.reference.allowance import FLOAT32, PRECISIONS
 from layertap.reference.kernel import Unknown, Unsupported, ints, scalar
 from layertap.reference.maths.functions import erf
 
@@ -35,6 +36,10 @@ def distribution(layer: Layer, values: Mapping[Tensor, Array]) -> Distribution:
         return _classes(inputs[0], options.get("sample_size", 1) if operator == "Multinomial" else scalar(inputs[1]))
     if operator == "Bernoulli":
         return _coins(inputs[0])
+    if operator == "Dropout":
+        mask = values.get(layer.outputs[1]) if len(layer.outputs) > 1 else None
+        ratio = float(scalar(inputs[1])) if layer.inputs[1] else 0.5
+        return _dropped(inputs[0].astype(np.float64), ratio, mask, layer.outputs[0].dtype)
     if operator.startswith("RANDOM_"):
         shape = ints(inputs[0])
     elif operator.startswith("Random"):
@@ -82,6 +87,26 @@ def _coins(chances: Array) -> Distribution:
         return np.where(np.isin(drawn, (0, 1)) & (up_to > below), below, np.nan), up_to
 
     return Distribution("1 with each given probability", chances.shape, ranks, continuous=False)
+
+
+def _dropped(x: Array, ratio: float, mask: Array | None, dtype: str) -> Distribution:
+    if not np.isfinite(x).all() or ratio >= 1:
+        raise Unsupported("its result is undefined for NaN, infinity or a ratio of 1")
+    if mask is not None and mask.size != x.size:
+        raise Unsupported("its mask doesn't have the size of its input")
+    precision = PRECISIONS.get(dtype, FLOAT32)
+
+    def ranks(drawn: Array) -> tuple[Array, Array]:
+        # Where the input is 0, only the mask tells which it was.
+        may_be_dropped = drawn == 0
+        may_be_kept = np.isclose(drawn, x / (1 - ratio), rtol=8 * precision.unit, atol=precision.tiny)
+        if mask is not None:
+            may_be_dropped &= mask.reshape(x.shape) == 0
+            may_be_kept &= mask.reshape(x.shape) != 0
+        below = np.where(may_be_dropped, 0.0, np.where(may_be_kept, ratio, np.nan))
+        return below, np.where(may_be_kept, 1.0, ratio)
+
+    return Distribution(f"its input with {ratio:.0%} dropped and the rest scaled up", x.shape, ranks, continuous=False)
 
 
 def _classes(logits: Array, count: Any) -> Distribution:

@@ -151,8 +151,13 @@ def _arithmetics(result: CheckResult) -> Iterator[str]:
         yield f"Computed with {_ARITHMETICS.get(name, name)}, and judged by that: {_where(layers)}."
 
 
+def _is_random(layer: LayerResult) -> bool:
+    return (layer.note or "").startswith("random")
+
+
 def _margins(result: CheckResult) -> Iterator[str]:
     passed = [layer for layer in result.layers if layer.status == "ok" and layer.allowance and layer.own_error]
+    passed = [layer for layer in passed if not _is_random(layer)]
     if passed and result.verdict == "ok":
         top = max(passed, key=lambda layer: (layer.own_error or 0) / (layer.allowance or 1))
         error = f"{_amount(top.own_error, top.unit)} of {number(top.allowance)} allowed"
@@ -181,7 +186,7 @@ def _coverage(result: CheckResult) -> Iterator[str]:
             groups["Judged only by what later layers gave"].append(layer)
         elif layer.judged_by != "reference":
             groups[f"Compared with {layer.judged_by} as a second opinion, not with exact arithmetic"].append(layer)
-        elif (layer.note or "").startswith("random"):
+        elif _is_random(layer):
             groups["Random, and judged by distribution"].append(layer)
         elif layer.hardly_tested and layer.status == "ok":
             groups["Hardly tested, as the output was constant or saturated for this input"].append(layer)
