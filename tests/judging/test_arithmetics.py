@@ -178,6 +178,13 @@ def test_a_nan_that_becomes_a_number_is_told(tmp_path):
     assert result.verdict == "incomplete" and "1 of 16 elements that are NaN" in render(result)
 
 
+def test_a_nan_that_is_lost_between_two_dumped_tensors_is_told(tmp_path):
+    x = np.float32(np.arange(16).reshape(2, 8) / 8)
+    x[0, 0] = np.nan
+    assert dumped(tmp_path, chain("EXP", "ABS"), x=x, t1=np.exp(x)).verdict == "ok"
+    assert dumped(tmp_path, chain("EXP", "ABS"), x=x, t1=np.nan_to_num(np.exp(x))).verdict == "incomplete"
+
+
 def test_int16_softmax_over_many_classes_is_really_tested(backend, tmp_path):
     build, x = lt.Builder(), np.random.default_rng(0).integers(-32768, 32768, (2, 1000)).astype(np.int16)
     logits = build.input("x", x.shape, "int16", lt.Quantization(4 / 32768))

@@ -244,13 +244,17 @@ class OutputJudge:
             share, reach = f"{result.overflowed:,} of {result.size:,} elements", peak(expected.value)
             overflow = f"{share} overflow {expected.precision.name}: exact values reach {reach:.3g}"
             return replace(outcome, overflow=overflow)
-        if result.swallowed and not outcome.region:
+        if result.swallowed and (outcome.region is None or self._was_given_nan([*outcome.hidden, layer])):
             share = f"{result.swallowed:,} of {result.size:,} elements"
             return replace(outcome, unchecked=f"it gives numbers for {share} that are NaN, which hides the NaN")
         if result.undefined == result.size > 0:
             unchecked = "no element has a defined result: its inputs are NaN, infinite or outside its domain"
             return replace(outcome, unchecked=unchecked)
         return outcome
+
+    def _was_given_nan(self, layers: list[Layer]) -> bool:
+        """Inside a region, NaN may also stand for what a definition leaves open."""
+        return any(np.isnan(values).any() for layer in layers for values in self._tapped(layer).values())
 
     def _clamped_a_mask(self, layer: Layer, expected: Expected) -> bool:
         constants = (values for tensor, values in self.inference.floats(layer).items() if tensor.constant)
