@@ -185,6 +185,22 @@ def test_a_nan_that_is_lost_between_two_dumped_tensors_is_told(tmp_path):
     assert dumped(tmp_path, chain("EXP", "ABS"), x=x, t1=np.nan_to_num(np.exp(x))).verdict == "incomplete"
 
 
+@pytest.mark.parametrize("short", [F16, BF16])
+def test_a_short_types_region_with_weights_5_percent_off_is_not_ok(tmp_path, short):
+    random, build = np.random.default_rng(0), lt.Builder()
+    x, first, second = random.standard_normal((3, 128, 128), np.float32) / np.float32([[[1]], [[11]], [[11]]])
+    inner = build.layer("FULLY_CONNECTED", build.input("x", x.shape), first, None)
+    build.output(build.layer("FULLY_CONNECTED", inner, second, None, name="y"))
+
+    def verdict(weights):
+        hidden = through(short, through(short, x) @ through(short, weights).T)
+        return dumped(tmp_path, build.graph(), x=x, y=through(short, hidden @ through(short, second).T)).verdict
+
+    assert verdict(first) == "ok"
+    assert verdict(first * 1.05) != "ok"
+    assert verdict(first * random.normal(1, 0.05, first.shape)) != "ok"
+
+
 def test_int16_softmax_over_many_classes_is_really_tested(backend, tmp_path):
     build, x = lt.Builder(), np.random.default_rng(0).integers(-32768, 32768, (2, 1000)).astype(np.int16)
     logits = build.input("x", x.shape, "int16", lt.Quantization(4 / 32768))

@@ -26,6 +26,8 @@ def with_hiding_measured(judgement: RegionJudgement) -> RegionJudgement:
     hidden = [layer for layer in judgement.layers[:-1] if layer.outputs[0].is_float or layer.outputs[0].quantization]
     if replay is None or judgement.measure.wrong or not hidden:
         return judgement
+    if judgement.far_off:
+        judgement = replace(judgement, conclusive=False)
     try:
         exact, end, threshold = replay.run(), judgement.measure.tensor, judgement.could_hide
     except Unsupported:

@@ -8,7 +8,7 @@ import numpy as np
 
 from layertap.dialects.quantized import is_explicit_quantization
 from layertap.graph import Array, Layer
-from layertap.judging.blindness import signal_of
+from layertap.judging.blindness import WIDEST_NOISE, signal_of
 from layertap.judging.distance import aligned, distance, peak
 from layertap.judging.measure import Measure, measure, unit
 from layertap.judging.replay import Replay
@@ -48,6 +48,8 @@ class RegionJudgement:
     blind: bool = False
     #: What is wrong, where judging it has shown that.
     cause: str | None = None
+    #: Whether it passes only by the width of a short type's envelope, as far off as wrong weights would put it.
+    far_off: bool = False
 
     def region(self, subgraph: int) -> Region:
         end = self.measure
@@ -101,6 +103,9 @@ def judge_region(
                 envelope = drift
                 result = measure(expected, observed, allowance + MARGIN * envelope, finite_inputs)
     judgement = _judgement(replay, expected, allowance, result, envelope)
+    if envelope and not result.wrong and expected.tensor.is_float and expected.precision.is_short:
+        far_off = scatter_of(expected, observed) > WIDEST_NOISE * np.linalg.norm(signal_of(expected))
+        judgement = replace(judgement, far_off=bool(far_off))
     if judgement.blind and not result.wrong and _is_close_overall(expected, observed, scatter):
         return replace(judgement, blind=False)
     return judgement
