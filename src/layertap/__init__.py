@@ -9,6 +9,7 @@ from layertap.base.version import __version__ as __version__
 _HOMES = {
     "Builder": "builder",
     "CheckResult": "results.check",
+    "FixResult": "results.fix",
     "Graph": "graph",
     "InputError": "base.errors",
     "Layer": "graph",
@@ -21,6 +22,7 @@ _HOMES = {
     "RuntimeFailure": "base.errors",
     "Tensor": "graph",
     "check": "commands.check.command",
+    "fix": "commands.fix.command",
     "load": "models",
     "load_result": "results.loading",
     "optimize": "runtime.optimize",
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from layertap.base.errors import RuntimeFailure as RuntimeFailure
     from layertap.builder import Builder as Builder
     from layertap.commands.check.command import check as check
+    from layertap.commands.fix.command import fix as fix
     from layertap.commands.quant.command import quant as quant
     from layertap.graph import Graph as Graph
     from layertap.graph import Layer as Layer
@@ -46,6 +49,7 @@ if TYPE_CHECKING:
     from layertap.models import load as load
     from layertap.models import save as save
     from layertap.results.check import CheckResult as CheckResult
+    from layertap.results.fix import FixResult as FixResult
     from layertap.results.loading import load_result as load_result
     from layertap.results.quant import QuantResult as QuantResult
     from layertap.runtime.optimize import optimize as optimize

@@ -1,7 +1,8 @@
 """A quantized layer as the float operator that it stands for, and layers that convert to and from integers."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,6 +22,17 @@ DATA_AND_BIAS = {
     **dict.fromkeys(("Conv", "ConvTranspose", "Gemm"), (0, 2)),
     "TRANSPOSE_CONV": (2, 3),
 }
+#: They move or pick values, so their integer kernels keep the scale.
+MOVING = {
+    *("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "CONCATENATION", "PACK", "UNPACK", "SPLIT", "SPLIT_V", "TILE"),
+    *("PAD", "PADV2", "MIRROR_PAD", "SLICE", "STRIDED_SLICE", "GATHER", "GATHER_ND", "REVERSE_V2", "BROADCAST_TO"),
+    *("MAX_POOL_2D", "MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN", "SELECT", "SELECT_V2", "TOPK_V2"),
+    *("SPACE_TO_DEPTH", "DEPTH_TO_SPACE", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", "RESIZE_NEAREST_NEIGHBOR"),
+    *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split", "Tile", "Expand", "Pad", "Slice"),
+    *("Gather", "GatherElements", "MaxPool", "ReduceMax", "ReduceMin", "Where", "SpaceToDepth", "DepthToSpace"),
+}
+#: They keep the scale too, but round again.
+AVERAGING = {"AVERAGE_POOL_2D", "RESIZE_BILINEAR", "Resize"}
 _DYNAMIC_PRODUCTS = {
     "CONV_2D",
     "DEPTHWISE_CONV_2D",
@@ -80,7 +92,27 @@ def is_explicit_quantization(layer: Layer) -> bool:
 
 def is_product(layer: Layer) -> bool:
     """Whether it is a convolution or a matrix product."""
-    return layer.operator in _DYNAMIC_PRODUCTS or layer.operator in DATA_AND_BIAS
+    return is_product_operator(layer.operator)
+
+
+def is_product_operator(operator: str) -> bool:
+    return operator in _DYNAMIC_PRODUCTS or operator in DATA_AND_BIAS
+
+
+def weight_axes(operator: str, options: Mapping[str, Any], rank: int) -> tuple[int, int | None] | None:
+    """The axes of a product's weights along which the output's channels lie, and the data's if one axis has all."""
+    if operator in ("CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"):
+        return 0, rank - 1
+    if operator == "DEPTHWISE_CONV_2D":
+        return 3, 3
+    if operator == "Conv":
+        return 0, 1 if options.get("group", 1) == 1 else 0
+    if operator == "ConvTranspose" and options.get("group", 1) == 1:
+        return 1, 0
+    if operator in ("MatMul", "Gemm") and rank == 2:
+        data_axis = 1 if options.get("transB") else 0
+        return 1 - data_axis, None if options.get("transA") else data_axis
+    return None
 
 
 def data_of(layer: Layer) -> Tensor:

@@ -1,12 +1,14 @@
 """Every float32 tensor and constant becomes float16. Graph inputs and outputs stay float32."""
 
+from collections.abc import Collection
+
 from layertap.dialects import constant_layers, dialect
 from layertap.graph import Graph, Layer, Tensor
 from layertap.passes.conversions import conversion, fold_float_constants, retyped
 
 
-def to_fp16(graph: Graph) -> bool:
-    """A layer's float16 output keeps the tensor's name. Layers that need float32 get conversions around them."""
+def to_fp16(graph: Graph, keep: Collection[Layer] = ()) -> bool:
+    """A layer's float16 output keeps the tensor's name. Layers that need or `keep` float32 get conversions."""
     fold_float_constants(graph)
     meaning, producers, folded = dialect(graph), graph.producers(), constant_layers(graph)
     half: dict[Tensor, Tensor] = {}
@@ -29,7 +31,7 @@ def to_fp16(graph: Graph) -> bool:
         return full[tensor]
 
     for layer in graph.layers:
-        if layer.is_operation and layer not in folded and meaning.takes_any_float(layer):
+        if layer.is_operation and layer not in folded and layer not in keep and meaning.takes_any_float(layer):
             layer.inputs = [
                 narrow(operand) if operand and operand.dtype == "float32" else operand for operand in layer.inputs
             ]

@@ -67,6 +67,12 @@ class Probe:
             self._tapped = self._load_whole()
         return self._tapped.run(sample, fresh)
 
+    @property
+    def seconds(self) -> float:
+        """What the runtime took for the last inference. Ask a probe that has no taps."""
+        assert isinstance(self._tapped, TappedGraph)
+        return self._tapped.loaded.seconds
+
     def unfused(self) -> set[Layer] | None:
         """The layers whose outputs all outlive the runtime's optimizer, so that tapping them leaves its kernels alone.
 

@@ -69,7 +69,12 @@ def _quant(result: QuantResult) -> Sheet:
     keys = {node.tensor: node.key for node in nodes}
     for finding in result.findings:
         where = f"Layer {finding.layers[0]} ({finding.operators[0]})" if finding.layers else "The input"
-        rows = {"cause": finding.cause, "remedy": finding.remedy, "own SQNR": f"{finding.own_sqnr_db:.1f} dB"}
+        rows = {
+            "cause": finding.cause,
+            "remedy": finding.remedy or None,
+            "own SQNR": _decibels(finding.own_sqnr_db),
+            "alone, at the outputs": _decibels(finding.output_sqnr_db),
+        }
         notes.append(Note(f"{where}: {finding.kind}", rows, keys[finding.tensors[0]]))
         entry = entries[finding.subgraph, finding.tensors[0]]
         entry.facts = {"Cause": finding.cause, **entry.facts}
@@ -91,12 +96,13 @@ def _quant(result: QuantResult) -> Sheet:
     )
 
 
+def _decibels(value: float | None) -> str | None:
+    return None if value is None else f"{value:.1f} dB"
+
+
 def _lost(row: LayerLoss) -> Entry:
     def span(ends: list[float] | None) -> str | None:
         return f"{number(ends[0])} to {number(ends[1])}" if ends else None
-
-    def decibels(value: float | None) -> str | None:
-        return None if value is None else f"{value:.1f} dB"
 
     shares = [None if each is None else 100 * each for each in (row.clipped, row.levels_used)]
     losses = row.own_sqnr_db, row.sqnr_db
@@ -105,8 +111,8 @@ def _lost(row: LayerLoss) -> Entry:
         "Note": row.note,
         "Can store": span(row.range),
         "Values span": span(row.data_range),
-        "Bias": decibels(row.bias_sqnr_db),
-        "At the output": decibels(row.sensitivity_db),
+        "Bias": _decibels(row.bias_sqnr_db),
+        "At the output": _decibels(row.sensitivity_db),
         "Twin": row.twin,
     }
     return Entry(row.status, [losses[0], LOW_DB, losses[1], row.weight_sqnr_db, *shares], shades, facts, row._view)

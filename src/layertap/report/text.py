@@ -17,6 +17,11 @@ def short(name: str, width: int = 60) -> str:
     return name if len(name) <= width else f"{name[:head]}...{name[head + 3 - width :]}"
 
 
+def tensor_name(name: str, width: int = 44) -> str:
+    """Without the ending that ONNX Runtime's quantizer gives them all."""
+    return short(name.removesuffix("_QuantizeLinear_Output"), width)
+
+
 def number(value: float | str | None) -> str:
     if value is None or isinstance(value, str):
         return value or "-"

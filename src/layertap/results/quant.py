@@ -10,6 +10,21 @@ Kind = Literal["clipping", "coarse", "weights", "bias", "input"]
 LOW_DB = 15.0
 #: The SQNR at the output that `keep_in_float` aims for.
 GOAL_DB = 20.0
+#: An output, or a slice of one, is ruined below this: the error is a third of the signal.
+RUINED_DB = 10.0
+#: One channel is ruined below this: the error is most of the signal.
+RUINED_CHANNEL_DB = 3.0
+
+
+@dataclass
+class OutputLoss:
+    name: str
+    #: None if the twin has no such output.
+    sqnr_db: float | None = None
+    #: Its worst slice or channel, such as "channels 4 to 6 of axis 2".
+    worst_part: str | None = None
+    worst_part_db: float | None = None
+    ruined: bool = False
 
 
 @dataclass
@@ -53,8 +68,11 @@ class LossFinding:
     subgraph: int
     own_sqnr_db: float
     cause: str
+    #: Empty if nothing that was tried helps.
     remedy: str
     wanted_range: list[float] | None = None
+    #: The SQNR of the worst output, or slice of one, if this were the only loss in the model.
+    output_sqnr_db: float | None = None
 
 
 @dataclass
@@ -82,8 +100,12 @@ class QuantResult(Showable):
     #: With `sensitivity`: names for a quantizer's list of layers to leave alone.
     keep_in_float: list[str] | None = None
     notes: list[str] = field(default_factory=list)
+    outputs: list[OutputLoss] = field(default_factory=list)
+    #: For TFLite, `keep_in_float` as the regular expressions that ai-edge-quantizer takes.
+    keep_in_float_patterns: list[str] | None = None
 
     @property
     def verdict(self) -> Literal["ok", "fault", "incomplete"]:
         doubtful = self.interrupted or self.skipped or any(each.status == "unchecked" for each in self.layers)
-        return "fault" if self.findings else "incomplete" if doubtful else "ok"
+        is_ruined = any(each.ruined for each in self.outputs)
+        return "fault" if self.findings else "incomplete" if doubtful or is_ruined else "ok"

@@ -18,19 +18,22 @@ from layertap.base.model_formats import DEFAULT_BACKENDS
 from layertap.commands import parallel
 from layertap.commands.options import SharedOptions
 from layertap.commands.outline import outline
-from layertap.commands.quant import causes
-from layertap.commands.quant.bench import Bench, Pair
+from layertap.commands.quant.bench import Bench
 from layertap.commands.quant.figures import figures
-from layertap.commands.quant.sensitivity import add_sensitivity
+from layertap.commands.quant.findings import add_findings
+from layertap.commands.quant.sensitivity import keep_in_float, sensitivities
 from layertap.commands.quant.setup import Setup
-from layertap.commands.quant.shard import Shard, Tally, scores, tally
+from layertap.commands.quant.shard import Shard, Tally, tally
 from layertap.commands.quant.statistics import fastest
 from layertap.commands.quant.views import add_views
 from layertap.graph import Array, Graph
 from layertap.inputs import Samples, gather, is_empty, with_loader, with_shapes
-from layertap.inputs.labels import read_labels
 from layertap.passes.unsigned_activations import unsigned_activations
-from layertap.results.quant import QuantResult, Skipped
+from layertap.quantization.classes import class_scores, labels_for
+from layertap.quantization.outputs import Yardstick
+from layertap.quantization.pairing.pair import Pair, is_narrow
+from layertap.quantization.study import Study
+from layertap.results.quant import GOAL_DB, QuantResult, Skipped
 
 _SHARD = 8
 #: Other processes are started when one would need this many seconds.
@@ -75,11 +78,8 @@ def quant(
     reading = chosen.input_options(split_batches=True, defer_errors=True)
     inputs = with_loader(inputs, chosen.loader)
     data = gather(with_shapes(graph, chosen.shapes or {}), inputs, reading)
-    output, labels = scores(pair), None
-    if chosen.labels is not None:
-        if output is None:
-            raise InputError(f"{names[0]} has no output with one score for each class. Leave --labels out.")
-        labels = read_labels(chosen.labels, data, math.prod(output.shape))
+    scores = class_scores(pair, chosen.labels is not None)
+    labels = labels_for(graph, scores, chosen.labels, data, names[0])
     result = QuantResult(names[0], name, names[1] if names[1:] else None, inputs=data.describe())
     setup = Setup(name, chosen.backend_options or {}, chosen.python, chosen.timeout)
     total = Tally()
@@ -104,35 +104,44 @@ def quant(
             result.interrupted = True
         finally:
             parts.close()
-        _summarize(result, pair, total, data, labels)
+        _summarize(result, pair, total, data)
+        if scores is not None:
+            _add_answers(result, total, labels)
         if result.interrupted:
             # The interrupted inference still holds the runtime's memory.
             bench = Bench(pair, *setup.suspects(graph.format, stack), stack)
-        low, done = causes.suspects(pair, result.layers), sorted(total.answers)
+        done = sorted(total.answers)
         spread = done[:: math.ceil(len(done) / _CLOSER_LOOK)]
-        worst = sorted(low.values(), key=lambda row: row.own_sqnr_db or 0)[:4]
-        numbers = sorted({*spread, *(row.worst_sample for row in worst if row.worst_sample is not None)})
-        result.findings = causes.find(bench, low, map(data.given, numbers), random=is_empty(inputs))
+
+        def study(numbers: list[int]) -> Study:
+            return Study(pair, data.given, numbers, [setup.apart(stack)], fast, GOAL_DB, stack)
+
+        real_db = Yardstick(total.outputs).worst_db(total.outputs)
+        add_findings(result, bench, study, data, spread, real_db, random=is_empty(inputs))
         result._outline = blocks
         add_views(bench, result.layers, data.given, chosen.details)
         if chosen.sensitivity and not result.interrupted:
-            add_sensitivity(result, pair, fast, [*map(data.given, spread)])
+            _add_sensitivity(result, pair, study(spread))
     return result
 
 
 def _validate(graphs: list[Graph], names: list[str], options: QuantOptions) -> None:
-    tensors = graphs[0].tensors()
-    if not any(each.quantization or each.dtype in ("float16", "int8", "uint8", "int4", "uint4") for each in tensors):
+    if not is_narrow(graphs[0]) and not _is_fused(graphs[0], graphs[-1]):
         raise InputError(f"{names[0]} is not quantized. Give the quantized model first, and the float one as --float.")
     if graphs[-1].format != graphs[0].format:
         raise InputError(f"{names[-1]} is not in the format of {names[0]}. Give the twin as {graphs[0].format}.")
-    if graphs[1:] and any(layer.operator == "DynamicQuantizeLinear" for layer in graphs[0].operations):
-        raise InputError(
-            f"{names[0]} is quantized dynamically, which can't be matched to a twin. Use QDQ or QOperator."
-        )
     if options.sensitivity and len(graphs) == 1:
         raise InputError("--sensitivity needs the float twin. Add --float TWIN.")
     parallel.validate(options.jobs, options.scheduler)
+
+
+def _is_fused(graph: Graph, twin: Graph) -> bool:
+    """Whether an ONNX model does in fewer layers, and with operators of its own, what a float32 twin does."""
+    if graph.format != "onnx" or any(tensor.quantization or tensor.dtype == "float16" for tensor in twin.producers()):
+        return False
+    ours, theirs = ([layer.operator for layer in each.operations] for each in (graph, twin))
+    is_quantized = any("Quantize" in operator or "NBits" in operator for operator in theirs)
+    return len(ours) < len(theirs) and not set(ours) <= set(theirs) and not is_quantized
 
 
 def _shards(data: Samples, total: Tally) -> Iterator[Shard]:
@@ -167,7 +176,7 @@ def _tallies(
     yield from parallel.on_processes(job(), jobs, shards)
 
 
-def _summarize(result: QuantResult, pair: Pair, total: Tally, data: Samples, labels: Array | None) -> None:
+def _summarize(result: QuantResult, pair: Pair, total: Tally, data: Samples) -> None:
     result.samples = len(total.answers)
     result.skipped = [Skipped(number, data.source(number), why) for number, why in sorted(total.skipped.items())]
     if not result.samples:
@@ -183,6 +192,18 @@ def _summarize(result: QuantResult, pair: Pair, total: Tally, data: Samples, lab
             row.status, row.note = "unchecked", "it has no twin, so its weights were not compared"
     else:
         result.notes.append("Without --float, only ranges are judged: not weights, biases or accumulated loss.")
+    result.outputs = Yardstick(total.outputs).losses(total.outputs, [tensor.name for tensor in pair.graph.outputs])
+
+
+def _add_sensitivity(result: QuantResult, pair: Pair, study: Study) -> None:
+    found, kept = sensitivities(study), keep_in_float(study)
+    for point, row in zip(pair.points, result.layers, strict=True):
+        row.sensitivity_db = found.get(point.tensor)
+    result.keep_in_float, result.keep_in_float_patterns = kept.names, kept.patterns
+    result.notes += kept.notes
+
+
+def _add_answers(result: QuantResult, total: Tally, labels: Array | None) -> None:
     ours, theirs = np.array([*total.answers.values()]).T
     if theirs.min() >= 0:
         result.top1_agreement = float(np.mean(ours == theirs))

@@ -5,34 +5,30 @@ import math
 import numpy as np
 
 from layertap.commands.quant import statistics as at
-from layertap.commands.quant.bench import Pair, Point
-from layertap.commands.quant.statistics import Totals, decibels, span
-from layertap.commands.quant.units import real_values
+from layertap.commands.quant.statistics import Totals, span
 from layertap.graph import INPUT, limits
+from layertap.quantization.decibels import decibels
+from layertap.quantization.pairing.pair import Pair, Point, comparable
+from layertap.quantization.pairing.units import real_slices
 from layertap.results.quant import LayerLoss
-
-
-def comparable(point: Point) -> dict[str, list[int]]:
-    """The slots of the weights and of the bias that have a twin of the same shape."""
-    slots: dict[str, list[int]] = {"weights": [], "bias": []}
-    if point.unit and point.match and all(each.operator != "BatchNormalization" for each in point.match.chain):
-        theirs = point.match.chain[0].learned
-        for slot, tensor in point.unit.learned.items():
-            if slot in theirs and theirs[slot].shape == tensor.shape:
-                slots["bias" if slot == point.unit.bias_slot else "weights"].append(slot)
-    return slots
 
 
 def _constant_sqnr(point: Point, slots: list[int]) -> float | None:
     if not (slots and point.unit and point.match):
         return None
-    pairs = [(real_values(point.match.chain[0].learned[slot]), real_values(point.unit.learned[slot])) for slot in slots]
-    return decibels(sum(float(np.sum(a**2)) for a, _ in pairs), sum(float(np.sum((a - b) ** 2)) for a, b in pairs))
+    signal = noise = 0.0
+    for slot in slots:
+        theirs, ours = point.match.chain[0].learned[slot], point.unit.learned[slot]
+        for exact, rounded in zip(real_slices(theirs), real_slices(ours), strict=True):
+            rounded = rounded - exact
+            signal += float(np.vdot(exact, exact))
+            noise += float(np.vdot(rounded, rounded))
+    return decibels(signal, noise)
 
 
 def _loss(sums: list[float], first: int) -> tuple[float, float | None, float, float]:
     signal, noise, total, peak = sums[first : first + 4]
-    lengths = math.sqrt(signal * sums[at.ENERGY])
+    lengths = math.sqrt(signal * sums[at.ENERGY]) if math.isfinite(noise) else 0
     cosine = min(1.0, (signal + sums[at.ENERGY] - noise) / 2 / lengths) if lengths else None
     return decibels(signal, noise), cosine, peak, total / sums[at.COUNT]
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from layertap.commands.quant.units import Unit, units
 from layertap.dialects import dialect
 from layertap.dialects.quantized import DATA_AND_BIAS
 from layertap.graph import Graph, limits
+from layertap.quantization.pairing.units import Unit, units
 from layertap.results.info import Mistake
 
 

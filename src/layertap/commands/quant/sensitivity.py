@@ -1,73 +1,96 @@
-"""What each layer's quantization costs at the output, simulated in the float twin."""
+"""What each layer's quantization costs at the outputs, and the fewest layers for a quantizer to leave in float."""
 
-import bisect
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import numpy as np
+from layertap.dialects.onnx_qdq import group_of
+from layertap.graph import Layer, Tensor
+from layertap.quantization.anatomy import Anatomy
+from layertap.quantization.ladder import Ladder
+from layertap.quantization.outputs import as_decibels
+from layertap.quantization.pairing.units import Unit
+from layertap.quantization.scheme import Scheme, Weights
+from layertap.quantization.sites import RangeSite, Site, tensors_of
+from layertap.quantization.storage import FLOAT
+from layertap.quantization.study import Study
+from layertap.results.quant import GOAL_DB
 
-from layertap.commands.quant.bench import Pair, Point, quiet_probe, twin_inputs
-from layertap.commands.quant.causes import with_quantized_constants
-from layertap.commands.quant.figures import comparable
-from layertap.commands.quant.statistics import decibels
-from layertap.dialects.quantized import can_convert, conversion
-from layertap.graph import Array, Graph, Layer
-from layertap.probing.probe import Suspect
-from layertap.results.quant import GOAL_DB, QuantResult
-
-
-def _simulated(twin: Graph, chosen: Collection[Point]) -> Graph:
-    """The twin with these layers' quantized weights, and with their outputs rounded."""
-    heads = {point.match.chain[0].layer: point for point in chosen if point.match}
-    tails = {point.match.chain[-1].layer: point for point in chosen if point.match}
-    layers: list[Layer] = []
-    for layer in twin.layers:
-        head, tail = heads.get(layer), tails.get(layer)
-        slots = [slot for each in comparable(head).values() for slot in each] if head else []
-        layers.append(with_quantized_constants(head, slots) if head else layer.copy())
-        if tail and len(layer.outputs) == 1 and layer.outputs[0].dtype == "float32" and can_convert(layer, tail.tensor):
-            output = layer.outputs[0]
-            exact = layers[-1].outputs[0] = replace(output, name=f"{output.name}/exact", source=None)
-            stored = replace(
-                exact, name=f"{output.name}/stored", dtype=tail.tensor.dtype, quantization=tail.tensor.quantization
-            )
-            layers += [conversion(layer, exact, stored), conversion(layer, stored, output)]
-    return Graph(layers, format=twin.format)
+#: A quantizer calibrates again, so the list is made for a decibel more than the goal.
+_AIM = 0.8
+_NAME_THE_NODES = (
+    "The twin has nodes without a name, which nodes_to_exclude can't find. Before quantizing, give them the names of "
+    'this list: for i, node in enumerate(model.graph.node): node.name = node.name or f"{node.op_type}:0:{i}"'
+)
 
 
-def add_sensitivity(result: QuantResult, pair: Pair, suspect: Suspect, samples: Sequence[Mapping[str, Array]]) -> None:
-    assert pair.twins
-    twin, inputs = pair.twins.graph, [twin_inputs(pair, given) for given in samples]
-    if twin.format == "onnx":
-        # Otherwise it would fuse the simulated rounding with the layers around it.
-        suspect = replace(
-            suspect, options=replace(suspect.options, model_options={suspect.backend: {"level": "disable"}})
+@dataclass
+class KeepInFloat:
+    names: list[str]
+    patterns: list[str] | None
+    notes: list[str]
+
+
+def sensitivities(study: Study) -> dict[Tensor, float]:
+    """For each tensor: the worst output's SQNR, if only it and its layer's constants were quantized."""
+    by_tensor = defaultdict[Tensor, list[Site]](list)
+    for site in study.sites:
+        for tensor in tensors_of(site):
+            by_tensor[tensor].append(site)
+    found: dict[tuple[Site, ...], float] = {}
+    for sites in dict.fromkeys(map(tuple, by_tensor.values())):
+        sums = study.harm.sums(*(study.source(site, Scheme()) for site in sites))
+        found[sites] = study.recording.yardstick.worst_db(sums)
+    return {tensor: found[tuple(sites)] for tensor, sites in by_tensor.items()}
+
+
+def keep_in_float(study: Study) -> KeepInFloat:
+    anatomy, harms = study.anatomy, study.harms(study.sites, Scheme(), floor=0.01)
+    needs = {site: units for site in harms if (units := _layers_to_spare(anatomy, site))}
+
+    def kept(sites: Sequence[Site]) -> set[Unit]:
+        return {unit for site in sites for unit in needs[site]}
+
+    def noise(sites: Sequence[Site]) -> float:
+        return study.excess(study.trial(_left_in_float(anatomy, kept(sites))) if sites else study.shipped)
+
+    ladder = Ladder(sorted(needs, key=lambda site: -harms[site] / len(needs[site])), noise)
+    spared = ladder.fewest(_AIM)
+    chosen = kept(spared)
+    layers = [layer for unit in anatomy.units if unit in chosen for layer in anatomy.twins_layers(unit)]
+    reached = f"{GOAL_DB + as_decibels(ladder.noise(spared)):.1f} dB"
+    notes = [f"The model was edited to keep those layers in float, and then gave {reached}."] if layers else []
+    if ladder.noise(spared) > 1:
+        notes = [f"No list of layers reaches {GOAL_DB:g} dB: with these in float, the edited model gave {reached}."]
+    if anatomy.graph.format == "onnx":
+        return KeepInFloat(
+            [layer.name for layer in layers], None, notes + [_NAME_THE_NODES] * any(map(_is_unnamed, layers))
         )
+    # ai-edge-quantizer searches the names of a layer's outputs, each followed by a semicolon.
+    scopes = ("".join(f"{tensor.name};" for tensor in layer.outputs) for layer in layers)
+    return KeepInFloat([layer.outputs[0].name for layer in layers], [f"^{re.escape(each)}$" for each in scopes], notes)
 
-    def outputs(chosen: Collection[Point]) -> list[list[Array]]:
-        with quiet_probe(suspect, _simulated(twin, chosen), False) as probe:
 
-            def run(sample: Mapping[str, Array]) -> list[Array]:
-                values = probe.run(sample)
-                return [tensor.real(values[tensor]).ravel() for tensor in twin.outputs if tensor.is_float]
+def _layers_to_spare(anatomy: Anatomy, site: Site) -> list[Unit]:
+    """A quantizer rounds a tensor unless it is told to leave all the layers around it alone."""
+    around = anatomy.neighbours(site.group) if isinstance(site, RangeSite) else [site.unit]
+    units = [unit for unit in around if not unit.converts]
+    is_possible = all(anatomy.twins_layers(unit) and anatomy.can_be_float(unit) for unit in units)
+    return units if is_possible else []
 
-            return [*map(run, inputs)]
 
-    exact = outputs(())
+def _left_in_float(anatomy: Anatomy, kept: set[Unit]) -> Scheme:
+    """What a quantizer makes of such a list."""
 
-    def sqnr(chosen: Collection[Point]) -> float:
-        """That of the worst output."""
-        both = zip(zip(*exact, strict=True), zip(*outputs(chosen), strict=True), strict=True)
-        joined = [(np.concatenate(a), np.concatenate(b)) for a, b in both]
-        return min(
-            (decibels(a @ a, (a - b) @ (a - b)) if a.size == b.size else -np.inf for a, b in joined), default=np.inf
-        )
+    def is_spared(units: list[Unit]) -> bool:
+        return bool(kept.intersection(units)) and all(unit in kept or unit.converts for unit in units)
 
-    effects = {}
-    for point, row in zip(pair.points, result.layers, strict=True):
-        if point.match:
-            effects[point] = row.sensitivity_db = sqnr([point])
-    ranked = sorted(effects, key=effects.__getitem__)
-    count = bisect.bisect_left(range(len(ranked)), True, key=lambda kept: sqnr(ranked[kept:]) >= GOAL_DB)
-    layers = [point.match.chain[0].layer for point in ranked[:count] if point.match]
-    result.keep_in_float = [layer.name if twin.format == "onnx" else layer.outputs[0].name for layer in layers]
+    groups = [group for group in anatomy.groups if is_spared(anatomy.neighbours(group)) and not group.is_frozen]
+    return Scheme(wide=dict.fromkeys(groups, FLOAT), weights=dict.fromkeys(kept, Weights(32)))
+
+
+def _is_unnamed(layer: Layer) -> bool:
+    group = group_of(layer)
+    node = getattr((group.core if group else layer).source, "node", None)
+    return node is not None and not node.name

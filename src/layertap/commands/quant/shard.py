@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from layertap.commands.quant.bench import Bench, Pair
+from layertap.commands.quant.bench import Bench
+from layertap.commands.quant.extremes import careful
 from layertap.commands.quant.statistics import Kernel, Totals, measure
-from layertap.graph import Array, Tensor
+from layertap.graph import Array
+from layertap.quantization.comparison import compared, real_outputs
+from layertap.quantization.outputs import Sums, merge
 
 #: Each sample with its number.
 Shard = Sequence[tuple[int, Mapping[str, Array]]]
@@ -20,6 +23,7 @@ class Tally:
     #: By sample: the quantized and the float model's best class, or -1.
     answers: dict[int, tuple[int, int]] = field(default_factory=dict)
     skipped: dict[int, str] = field(default_factory=dict)
+    outputs: Sums = field(default_factory=dict)
 
     def merge(self, other: "Tally") -> None:
         for position, totals in other.totals.items():
@@ -27,14 +31,14 @@ class Tally:
                 self.totals[position].merge(totals)
             else:
                 self.totals[position] = totals
+        merge(self.outputs, other.outputs)
         self.answers |= other.answers
         self.skipped |= other.skipped
 
 
-def scores(pair: Pair) -> Tensor | None:
-    """The first output that is one score for each class."""
-    outputs = (each for each in pair.graph.outputs if each.is_float or each.quantization)
-    return next((each for each in outputs if sum(size > 1 for size in each.shape) == 1), None)
+def _best(outputs: list[Array | None], position: int | None) -> int:
+    scores = None if position is None else outputs[position]
+    return int(scores.argmax()) if scores is not None and scores.size else -1
 
 
 def tally(bench: Bench, shard: Shard, kernel: Kernel) -> Tally:
@@ -57,12 +61,14 @@ def _sample(bench: Bench, number: int, given: Mapping[str, Array], kernel: Kerne
             continue
         twin = own[tensor] if theirs is None else theirs.real(floats[theirs]) if theirs.quantization else floats[theirs]
         if twin.size == own[tensor].size:
-            totals = measure(tensor, stored[tensor], own[tensor], twin, pair.graph.format == "onnx", number, kernel)
-            if np.isfinite(totals.sums).all():
-                result.totals[position] = totals
-            elif np.isnan(twin).any() or np.isnan(own[tensor]).any():
-                return Tally(skipped={number: f"it gives NaN in {tensor.name!r}"})
-    output = scores(pair)
-    ours = int(stored[output].argmax()) if output else -1
-    result.answers[number] = ours, int(floats[twin_of[output]].argmax()) if output in twin_of and output else -1
+            channels_first = pair.graph.format == "onnx"
+            totals = measure(tensor, stored[tensor], own[tensor], twin, channels_first, number, kernel)
+            if not np.isfinite(totals.sums).all():
+                if theirs and np.isnan(twin).any():
+                    return Tally(skipped={number: f"it gives NaN in the twin's {theirs.name!r}"})
+                totals = measure(tensor, stored[tensor], own[tensor], twin, channels_first, number, careful)
+            result.totals[position] = totals
+    exact, found = real_outputs(bench.ends, floats), real_outputs(pair.graph.outputs, stored)
+    result.outputs = compared(bench.ends, exact, found, pair.graph.format)
+    result.answers[number] = _best(found, bench.scores), _best(exact, bench.scores)
     return result

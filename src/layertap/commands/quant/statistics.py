@@ -142,7 +142,3 @@ def _histogram(tensor: Tensor, stored: Array, channels: int, sample: int) -> Arr
 def _stride(size: int, channels: int) -> int:
     """One with no factor in common with the channels visits them all."""
     return next(n for n in range(max(1, size // _DRAWN), size + 2) if math.gcd(n, channels) == 1)
-
-
-def decibels(signal: float, noise: float) -> float:
-    return math.inf if not noise else 10 * math.log10(signal / noise) if signal else -math.inf

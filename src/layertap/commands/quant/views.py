@@ -17,12 +17,13 @@ def add_views(
     by_sample, producers = defaultdict(list), bench.pair.graph.producers()
     for point, row in zip(bench.pair.points, rows, strict=True):
         if row.worst_sample is not None and (every or row in faulty):
-            by_sample[row.worst_sample].append((point.tensor, row))
+            layer = point.unit.layer if point.unit else producers[point.tensor]
+            by_sample[row.worst_sample].append((point.tensor, layer, row))
 
     def add(sample: int) -> None:
         stored, own, _ = bench.run(given(sample))
-        for tensor, row in by_sample[sample]:
-            axis = channel_axis(producers[tensor].copy(format=bench.pair.graph.format), own[tensor].ndim)
+        for tensor, layer, row in by_sample[sample]:
+            axis = channel_axis(layer.copy(format=bench.pair.graph.format), own[tensor].ndim)
             cells = FAULT_CELLS if row in faulty else cells_for(len(rows))
             row._view = view(
                 tensor.name, "absolute", sample, own[tensor], tensor.real(stored[tensor]), None, axis, cells

@@ -79,6 +79,9 @@ def _header(model: Any, graph: Graph, origin: Origin | None) -> None:
     if origin:
         model.CopyFrom(origin.model)
         model.ClearField("graph")
+        added = {layer.operator.rpartition(".")[0]: layer.version for layer in layers if layer.source is None}
+        for domain in added.keys() - {"", *(used.domain for used in model.opset_import)}:
+            model.opset_import.add(domain=domain, version=added[domain])
     else:
         versions = {"": _DEFAULT_OPSET} | {
             used.domain: used.version for used in (home.model.opset_import if home else ())

@@ -84,11 +84,20 @@ class _Writer:
         self.codes = {self._code_key(code): i for i, code in reversed(list(enumerate(self.model.operatorCodes)))}
         self.positions = {part: i for i, part in enumerate(dict.fromkeys([*graphs, *graph.bodies()]))}
         self.model.subgraphs = [self._subgraph(part) for part in self.positions]
+        if self.origin:
+            self._empty_replaced_buffers(self.origin.model)
+
+    def _empty_replaced_buffers(self, original: Any) -> None:
+        def buffers_of(model: Any) -> set[int]:
+            return {tensor.buffer for subgraph in model.subgraphs for tensor in subgraph.tensors or ()}
+
+        for index in buffers_of(original) - buffers_of(self.model) - {each.buffer for each in original.metadata or ()}:
+            self.model.buffers[index] = schema.BufferT()
 
     def _subgraph(self, graph: Graph) -> Any:
         known = self.origin is not None and graph.origin is self.origin
         record = copy.copy(graph.origin.model.subgraphs[graph.index]) if known else schema.SubGraphT(name=graph.name)
-        tensors = list(dict.fromkeys([*(graph.origin.tensors[graph.index] if known else ()), *graph.tensors()]))
+        tensors = list(dict.fromkeys([*(_in_their_places(graph) if known else ()), *graph.tensors()]))
         parameters = {tensor: _block_parameters(tensor) for tensor in tensors}
         tensors = list(dict.fromkeys([*tensors, *(held for found in parameters.values() for held in found.values())]))
         slots: dict[Tensor | None, int] = {None: -1, **{tensor: i for i, tensor in enumerate(tensors)}}
@@ -166,6 +175,13 @@ class _Writer:
     @staticmethod
     def _code_key(code: Any) -> tuple[int, bytes | None, int]:
         return max(code.builtinCode, code.deprecatedBuiltinCode), code.customCode or None, code.version
+
+
+def _in_their_places(graph: Graph) -> list[Tensor]:
+    """The file's tensors. One that is no longer used leaves its place in signatures to a new one of its name."""
+    own, used = graph.origin.tensors[graph.index], set(graph.tensors())
+    new = {tensor.name: tensor for tensor in used.difference(own)}
+    return [tensor if tensor in used else new.pop(tensor.name, tensor) for tensor in own]
 
 
 def _indices(tensors: Any, slots: dict[Tensor | None, int]) -> Array:

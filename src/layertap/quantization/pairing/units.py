@@ -1,12 +1,19 @@
 """A model's layers in the terms that float and quantized twins share."""
 
 import contextlib
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from layertap.dialects import constant_layers, dialect
+from layertap.dialects.onnx_qdq import group_of
 from layertap.dialects.quantized import CONVERSIONS, DATA_AND_BIAS, plain, quantized_constant
 from layertap.graph import Array, Constant, Graph, Layer, Tensor
 from layertap.reference import Evaluator, Unsupported
+
+#: How many elements of a constant are widened at a time.
+_SLICE = 1 << 18
 
 
 @dataclass(eq=False)
@@ -19,10 +26,19 @@ class Unit:
     learned: dict[int, Tensor]
     #: Other constants, such as axes and shapes.
     settings: list[Tensor]
+    #: Whether it rounds its data to 8 bits as it runs, by a range that it takes from that data.
+    dynamic: bool = False
+    #: For ONNX's dynamic and weight-only layers: the graph's layers behind it, and the float operator's inputs.
+    members: list[Layer] = field(default_factory=list)
+    operands: list[Tensor | None] = field(default_factory=list)
 
     @property
     def converts(self) -> bool:
-        return self.operator in CONVERSIONS
+        if self.operator not in ("Cast", "CAST"):
+            return self.operator in CONVERSIONS
+        group = group_of(self.layer)
+        cast = group.core if group else self.layer
+        return all("float" in tensor.dtype for tensor in (cast.operands[0], cast.outputs[0]))
 
     @property
     def bias_slot(self) -> int | None:
@@ -35,10 +51,28 @@ def real_values(constant: Tensor) -> Array:
     return constant.real(data)
 
 
+def real_slices(constant: Tensor) -> Iterator[Array]:
+    """`real_values` some rows at a time, since an embedding table in float64 can be larger than its model."""
+    data, quantization = constant.data, constant.quantization
+    assert data is not None
+    if data.size <= _SLICE:
+        yield constant.real(data)
+        return
+    height = max(1, _SLICE * len(data) // data.size)
+    scale, zero = quantization.spread(data.shape) if quantization else (1.0, 0.0)
+    scale, zero = np.broadcast_to(scale, data.shape), np.broadcast_to(zero, data.shape)
+    for start in range(0, len(data), height):
+        rows = slice(start, start + height)
+        yield (data[rows] - zero[rows]) * scale[rows]
+
+
 def units(graph: Graph) -> list[Unit]:
     """`graph` is grouped. Layers of constants alone are folded into their readers."""
     fixed, values = constant_layers(graph), dict[Tensor, Array]()
+    read_by_fixed = {tensor for layer in fixed for tensor in layer.operands}
     for layer in (each for each in graph.operations if each in fixed):
+        if quantized_constant(layer) and layer.outputs[0] not in read_by_fixed:
+            continue
         with contextlib.suppress(Unsupported):
             Evaluator().advance([layer], values)
     folded = {tensor: replace(tensor, constant=Constant(each)) for tensor, each in values.items()}

@@ -1,0 +1,1 @@
+"""`fix`: a repaired model, proved by running it."""
