@@ -16,7 +16,7 @@ from layertap.quantization.means.smoothing import channel_peaks, excess_of
 from layertap.quantization.pairing.pair import Values
 from layertap.quantization.pairing.units import Unit, real_values
 from layertap.quantization.scheme import Scheme
-from layertap.quantization.sites import ConstantSite, DynamicSite, Float16Site, Site, rounding_error
+from layertap.quantization.sites import ConstantSite, DynamicSite, Float16Site, RangeSite, Site, rounding_error
 from layertap.quantization.storage import Storage, covering
 from layertap.quantization.study import Study
 from layertap.results.quant import Kind
@@ -28,6 +28,7 @@ _STEEP = {
     **dict.fromkeys(("RSQRT", "SQRT", "LOG", "POW", "Sqrt", "Reciprocal", "Log", "Pow"), 0),
     **dict.fromkeys(("DIV", "Div"), -1),
 }
+_SUMS = {"ADD", "MEAN", "SUM", "Add", "ReduceMean", "ReduceSum"}
 #: Parts of a concatenation, or channels, whose peaks are this many times apart leave the small ones 4 bits or 5.
 _UNLIKE, _OUTLIER = 16.0, 8.0
 #: A range that is this many times the data's is too wide.
@@ -104,14 +105,14 @@ def _too_wide(study: Study, group: Group) -> Diagnosis | None:
 
 
 def _steep_readers(anatomy: Anatomy, tensor: Tensor) -> Iterator[Unit]:
-    """Also behind conversions, and behind the addition of an epsilon."""
+    """Also behind conversions, means and the addition of an epsilon."""
     for unit in anatomy.readers[tensor]:
         is_power = unit.operator in ("POW", "Pow")
         if unit.operator in _STEEP and unit.data[_STEEP[unit.operator]] is tensor:
             is_divisor = _STEEP[unit.operator] == 0 or 1 not in unit.learned
             if is_divisor and not (is_power and all((real_values(each) >= 1).all() for each in unit.learned.values())):
                 yield unit
-        elif unit.converts or (unit.operator in ("ADD", "Add") and len(unit.data) == 1):
+        elif unit.converts or (unit.operator in _SUMS and len(unit.data) == 1):
             yield from _steep_readers(anatomy, unit.layer.outputs[0])
 
 
@@ -126,9 +127,7 @@ def _zeros_before_steep_layer(study: Study, group: Group) -> Diagnosis | None:
     if not (found := _lost_to_zero(study, group.tensors, group.storage)):
         return None
     reader, share = found
-    cause = (
-        f"{share:.1%} of its values round to 0 at a step of {group.storage.step:.3g}, and {reader.operator} reads them."
-    )
+    cause = f"{share:.1%} of its values round to 0 at a step of {group.storage.step:.3g}, and {reader.operator} comes after."
     return Diagnosis("coarse", cause)
 
 
@@ -173,6 +172,14 @@ def _dynamic(study: Study, unit: Unit) -> Diagnosis:
     return Diagnosis(
         "coarse", f"{start}, and outliers set that range: {found}." if found else f"{start}, which is too coarse."
     )
+
+
+def inherits_overflow(study: Study, site: Site) -> bool:
+    """Whether float16 has overflowed already in what the site's layer reads."""
+    if isinstance(site, RangeSite):
+        return False
+    twins = [study.anatomy.twin_of(tensor) for tensor in site.unit.data if tensor.dtype == "float16"]
+    return any(theirs and study.recording.ends(theirs)[1] > _LARGEST_FLOAT16 for theirs in twins)
 
 
 def _float16(study: Study, tensor: Tensor) -> Diagnosis:

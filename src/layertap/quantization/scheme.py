@@ -42,8 +42,6 @@ class Scheme:
     divisors: Mapping[Group, Array] = field(default_factory=dict)
     #: Values below these are masks. They may be clipped, and that is no error.
     masked_below: Mapping[Group, float] = field(default_factory=dict)
-    #: For float groups: the factors that a layer of its own divides them by, for the products alone.
-    product_divisors: Mapping[Group, Array] = field(default_factory=dict)
 
     def __or__(self, later: "Scheme") -> "Scheme":
         return Scheme(
@@ -56,7 +54,6 @@ class Scheme:
             self.gains + later.gains,
             {**self.divisors, **later.divisors},
             {**self.masked_below, **later.masked_below},
-            {**self.product_divisors, **later.product_divisors},
         )
 
     @functools.cached_property

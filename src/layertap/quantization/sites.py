@@ -167,19 +167,15 @@ def _range_source(anatomy: Anatomy, group: Group, scheme: Scheme) -> Source:
     rounded = dict.fromkeys([*group.entries, *(group.interface if group in scheme.wide else ())])
     divisors, floor = scheme.divisors.get(group), scheme.masked_below.get(group, -np.inf)
     twins = {tensor: theirs for tensor in rounded if (theirs := anatomy.twin_of(tensor))}
-    roundings: list[tuple[Place, Storage, Array | None]] = [
-        ((theirs, None), scheme.storage(anatomy, tensor), divisors) for tensor, theirs in twins.items()
+    storages: list[tuple[Place, Storage]] = [
+        ((theirs, None), scheme.storage(anatomy, tensor)) for tensor, theirs in twins.items()
     ]
     if scheme.narrow_for_products.get(group):
-        factors = scheme.product_divisors.get(group, divisors)
-        roundings += [(place, scheme.narrow(group), factors) for place, _ in product_places(anatomy, group)]
+        storages += [(place, scheme.narrow(group)) for place, _ in product_places(anatomy, group)]
 
     def errors(_: int, values: Values) -> Errors:
-        return {
-            place: rounding_error(values[place[0]], storage, factors, floor)
-            for place, storage, factors in roundings
-            if storage.quantization and place[0] in values
-        }
+        known = ((place, storage) for place, storage in storages if storage.quantization and place[0] in values)
+        return {place: rounding_error(values[place[0]], storage, divisors, floor) for place, storage in known}
 
     return errors
 

@@ -2,10 +2,11 @@
 
 import contextlib
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from layertap.base.errors import RuntimeFailure
-from layertap.graph import Tensor
+from layertap.dialects.quantized import is_product_operator
 from layertap.probing.probe import Suspect
 from layertap.quantization.anatomy import Anatomy, Group
 from layertap.quantization.comparison import Comparison, Sample
@@ -63,7 +64,12 @@ class Study:
 
     def harms(self, sites: Iterable[Site], scheme: Scheme, floor: float) -> dict[Site, float]:
         """Harms below `floor` are only estimates."""
-        return self.harm.each({site: self.source(site, scheme) for site in sites}, floor)
+        by_kind = defaultdict[tuple[type, bool], dict[Site, Source]](dict)
+        for site in sites:
+            # Small harms are shared out evenly, which is fair only among sites of one kind.
+            has_weights = not isinstance(site, RangeSite) and is_product_operator(site.unit.operator)
+            by_kind[type(site), has_weights][site] = self.source(site, scheme)
+        return {site: harm for sources in by_kind.values() for site, harm in self.harm.each(sources, floor).items()}
 
     def joint_harm(self, sites: Iterable[Site], scheme: Scheme) -> float:
         return self.harm.of(*(self.source(site, scheme) for site in sites))
@@ -76,10 +82,10 @@ class Study:
             site for site in self.sites if (site.group in groups if isinstance(site, RangeSite) else site.unit in units)
         ]
 
-    def ends(self, group: Group, scheme: Scheme, tensors: Sequence[Tensor] = ()) -> tuple[float, float]:
-        """The lowest and the highest value that the group, or these of its `tensors`, must hold."""
+    def ends(self, group: Group, scheme: Scheme) -> tuple[float, float]:
+        """The lowest and the highest value that the group must hold."""
         if group in scheme.masked_below:
             return scheme.narrow(group).ends
-        twins = [theirs for tensor in tensors or group.tensors if (theirs := self.anatomy.twin_of(tensor))]
+        twins = [theirs for tensor in group.tensors if (theirs := self.anatomy.twin_of(tensor))]
         found = [self.recording.ends(theirs, scheme.divisors.get(group)) for theirs in twins]
         return min(low for low, _ in found), max(high for _, high in found)

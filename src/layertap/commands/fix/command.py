@@ -143,6 +143,8 @@ def _attempt(
     before = proof.of(graph)
     if before:
         result.before, result.float_accuracy = before.figures, before.float_accuracy
+    else:
+        result.notes.append(f"{result.backend} can't run the given model, so that has no figures.")
     if reason := repair.needless(before):
         result.reason = reason
         return None

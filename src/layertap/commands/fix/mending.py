@@ -5,16 +5,12 @@ import math
 from collections.abc import Sequence
 
 from layertap.quantization.ladder import Ladder
-from layertap.quantization.means.balancing import balancings, only_for_products
 from layertap.quantization.means.free import SLIGHT, best_free_edit
 from layertap.quantization.means.masks import masks, shrunk
 from layertap.quantization.means.widening import Widening
 from layertap.quantization.scheme import Edit, Scheme, applied
 from layertap.quantization.sites import ConstantSite, RangeSite, Site
 from layertap.quantization.study import Study
-
-#: A product's data and weights must make this share of the noise that the goal allows.
-_WORTH_BALANCING = 0.1
 
 
 class Mending:
@@ -64,35 +60,11 @@ class Mending:
         self.harms = self._study.harms(self._study.sites, applied(kept), SLIGHT)
         return kept
 
-    def _balancings(self) -> list[Edit]:
-        """They cost a float tensor, so they are made only where that alone would leave much harm."""
-        study, edits, scheme = self._study, list[Edit](), applied(self._free)
-        for site in study.sites:
-            tried = list(balancings(study, scheme, site.group)) if isinstance(site, RangeSite) else []
-            if not tried or not isinstance(site, RangeSite):
-                continue
-            readers = {unit for unit, _ in study.anatomy.product_readers(site.group)}
-            affected: list[Site] = [
-                site,
-                *(each for each in study.sites if isinstance(each, ConstantSite) and each.unit in readers),
-            ]
-            if sum(self.harms[each] for each in affected) < _WORTH_BALANCING:
-                continue
-            plain = study.joint_harm(affected, scheme | only_for_products(site.group))
-            left = {edit: study.joint_harm(affected, scheme | edit.scheme) for edit in tried}
-            best = min(left, key=left.__getitem__)
-            if plain - left[best] > max(plain, _WORTH_BALANCING) / 2:
-                edits.append(best)
-                scheme |= best.scheme
-                self.harms |= study.harms(affected, scheme, SLIGHT)
-        return edits if edits and self._noise([*self._free, *edits]) < math.inf else []
-
     def edits(self, aim: float) -> tuple[list[Edit], float]:
         """Those that leave at most `aim` times the noise that the goal allows, or that come nearest, and that noise."""
         if self._noise(self._free) <= aim:
             return self._free, self._noise(self._free)
         if self._ladder is None:
-            self._free += [] if self._integer_only else self._balancings()
             ranked = Widening(self._study, applied(self._free), self.harms, self._integer_only).ranked()
             self._ladder = Ladder([edit for edit, _ in ranked], lambda edits: self._noise([*self._free, *edits]))
             self._gains = list(itertools.accumulate(gain for _, gain in ranked))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from layertap.commands.quant.own_loss import CAUSE_DB, OwnLoss
 from layertap.commands.quant.remedies import Remedy, confirmed, remedy_for, remedy_for_mask
 from layertap.graph import Tensor
-from layertap.quantization.diagnosis import Diagnosis, diagnose, diagnose_mask
+from layertap.quantization.diagnosis import Diagnosis, diagnose, diagnose_mask, inherits_overflow
 from layertap.quantization.means.masks import Mask, groups_of, masks
 from layertap.quantization.outputs import as_decibels
 from layertap.quantization.scheme import Scheme
@@ -70,6 +70,8 @@ def blame(study: Study, own: Sequence[OwnLoss], rows: Sequence[LayerLoss], real_
     notes = []
     if guilty and rest > 1 and real_db < LOW_DB:
         notes.append(f"The other layers together would still leave only about {GOAL_DB + as_decibels(rest):.0f} dB.")
+    if any(remedy and remedy.edit for remedy in remedies):
+        notes.append("`layertap fix` takes the same arguments and -o OUT, and writes a mended model.")
     return Blame(findings, acquitted, notes)
 
 
@@ -86,6 +88,7 @@ def _suspects(study: Study, own: Sequence[OwnLoss], is_thorough: bool) -> list[_
     found += [_Suspect([site], study.joint_harm([site], Scheme()), own=low[site]) for site in low if site not in masked]
     is_float16 = any(isinstance(site, Float16Site) for site in study.sites)
     others = [site for site in study.sites if site not in low and site not in masked and (is_thorough or is_float16)]
+    others = [site for site in others if not inherits_overflow(study, site)]
     return found + [_Suspect([site], harm) for site, harm in study.harms(others, Scheme(), _FLOOR).items()]
 
 

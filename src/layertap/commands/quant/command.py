@@ -5,14 +5,14 @@ import math
 import os
 import time
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from layertap import models
 from layertap.backends.catalog import entry, require_reader
-from layertap.base.errors import InputError
+from layertap.base.errors import InputError, RuntimeFailure
 from layertap.base.files import PathLike
 from layertap.base.model_formats import DEFAULT_BACKENDS
 from layertap.commands import parallel
@@ -29,6 +29,7 @@ from layertap.commands.quant.views import add_views
 from layertap.graph import Array, Graph
 from layertap.inputs import Samples, gather, is_empty, with_loader, with_shapes
 from layertap.passes.unsigned_activations import unsigned_activations
+from layertap.probing.probe import Suspect
 from layertap.quantization.classes import class_scores, labels_for
 from layertap.quantization.outputs import Yardstick
 from layertap.quantization.pairing.pair import Pair, is_narrow
@@ -84,8 +85,7 @@ def quant(
     setup = Setup(name, chosen.backend_options or {}, chosen.python, chosen.timeout)
     total = Tally()
     with contextlib.ExitStack() as stack:
-        suspect, fast = setup.suspects(graph.format, stack)
-        bench, result.runtime = Bench(pair, suspect, fast, stack), suspect.runtime.backend(name).version()
+        setup, bench, fast = _opened(result, pair, setup, may_fall_back=backend is None, stack=stack)
         parts = _tallies(
             bench,
             _shards(data, total),
@@ -123,6 +123,22 @@ def quant(
         if chosen.sensitivity and not result.interrupted:
             _add_sensitivity(result, pair, study(spread))
     return result
+
+
+def _opened(
+    result: QuantResult, pair: Pair, setup: Setup, may_fall_back: bool, stack: contextlib.ExitStack
+) -> tuple[Setup, Bench, Suspect]:
+    """With the runtime for float models. Absurd scales, which are what `quant` is to find, make fast kernels refuse."""
+    suspect, fast = setup.suspects(pair.graph.format, stack)
+    try:
+        bench = Bench(pair, suspect, fast, stack)
+    except RuntimeFailure as failure:
+        if not may_fall_back or setup.backend_options or failure.kind != "refused":
+            raise
+        result.notes.append(f"The exact reference ran the model, because {str(failure).splitlines()[0]}")
+        return _opened(result, pair, replace(setup, backend="reference"), False, stack)
+    result.backend, result.runtime = setup.backend, suspect.runtime.backend(setup.backend).version()
+    return setup, bench, fast
 
 
 def _validate(graphs: list[Graph], names: list[str], options: QuantOptions) -> None:

@@ -1,9 +1,8 @@
 """Another range for a group of tensors, in the type that it has."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from layertap.graph import Tensor
 from layertap.quantization.anatomy import Group
 from layertap.quantization.scheme import Edit, Scheme
 from layertap.quantization.storage import Storage, covering
@@ -22,9 +21,9 @@ def headroom(study: Study) -> float:
     return 1 + 0.25 / math.sqrt(len(study.recording.numbers))
 
 
-def fitted(study: Study, group: Group, scheme: Scheme, share: float = 1.0, tensors: Sequence[Tensor] = ()) -> Storage:
+def fitted(study: Study, group: Group, scheme: Scheme, share: float = 1.0) -> Storage:
     """The group's type, over the data's range or a share of it."""
-    (low, high), dtype = study.ends(group, scheme, tensors), group.storage.dtype
+    (low, high), dtype = study.ends(group, scheme), group.storage.dtype
     limit = share * max(-low, high)
     room = headroom(study) if share == 1 else 1
     return covering(room * max(low, -limit), room * min(high, limit), dtype, study.anatomy.is_symmetric(dtype))

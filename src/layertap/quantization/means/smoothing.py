@@ -15,7 +15,7 @@ from layertap.quantization.scheme import Edit, Scheme, Slot, Weights
 from layertap.quantization.study import Study
 
 #: A channel is an outlier if its peak is this many times the typical channel's.
-OUTLIER = 4.0
+_OUTLIER = 4.0
 #: The powers of a channel's excess that are moved. The weights have to bear what is moved.
 _SHARES = (1.0, 0.5)
 #: With a positive factor on a channel of their input, they give the same factor on that channel of their output.
@@ -103,7 +103,7 @@ def _is_bounded(anatomy: Anatomy, unit: Unit) -> bool:
 
 def smoothings(study: Study, scheme: Scheme, group: Group) -> Iterator[Edit]:
     anatomy, peaks = study.anatomy, channel_peaks(study, group.entries[0])
-    if peaks is None or excess_of(peaks).max() < OUTLIER:
+    if peaks is None or excess_of(peaks).max() < _OUTLIER:
         return
     try:
         reach = _Reach(anatomy, group, peaks.shape)
@@ -113,7 +113,7 @@ def smoothings(study: Study, scheme: Scheme, group: Group) -> Iterator[Edit]:
     is_edited = any(each in scheme.divisors or each in scheme.masked_below for each in reach.groups)
     if is_edited or any(each is None or each.shape != peaks.shape for each in found):
         return
-    if not all(has_twin(anatomy, *slot) for slot, _, _ in reach.slots):
+    if not all(_has_twin(anatomy, *slot) for slot, _, _ in reach.slots):
         return
     for share in _SHARES:
         factors = np.maximum(excess_of(peaks), 1).astype(np.float32) ** share
@@ -127,7 +127,7 @@ def smoothings(study: Study, scheme: Scheme, group: Group) -> Iterator[Edit]:
         yield Edit("smoothing", divided | ranges, order, group.entries)
 
 
-def has_twin(anatomy: Anatomy, unit: Unit, slot: int) -> bool:
+def _has_twin(anatomy: Anatomy, unit: Unit, slot: int) -> bool:
     assert anatomy.pair.twins
     slots = comparable(Point(unit.layer.outputs[0], unit, anatomy.pair.twins.matches.get(unit)))
     return slot in slots["weights"] + slots["bias"]

@@ -25,6 +25,8 @@ _FLOAT_PRICE = 3.0
 _ROOM = 2.0
 #: The share of a site's harm that is left at 16 bits, where the steps are 128 times as fine.
 _LEFT_AT_16 = 128.0**-2
+#: Weights of more bytes than this count for the file's size.
+_LARGE = 4096
 
 
 @dataclass(frozen=True)
@@ -111,9 +113,11 @@ class Widening:
             return
         bits = min((Storage.of(tensor).bits for tensor in unit.learned.values()), default=8)
         is_product = is_product_operator(unit.operator)
+        # In ONNX, 16 bits only keep large weights small. TFLite has no kernel for them.
+        wants_16 = not is_product if self._is_tflite else self._integer_only or _bytes(unit) > _LARGE
         wider = {
             8: is_static and bits < 8,
-            16: is_static and bits < 16 and not (is_product and self._is_tflite),
+            16: is_static and bits < 16 and wants_16,
             32: not self._integer_only,
         }
         for width in (each for each, is_possible in wider.items() if is_possible):

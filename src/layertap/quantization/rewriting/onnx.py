@@ -27,7 +27,6 @@ class OnnxRewriter(Rewriter):
         self._in_file = {id(tensor.constant): tensor for tensor in self.file.tensors() if tensor.constant}
         self._settings: dict[str, list[Tensor]] = {}
         self._dequantized: dict[str, Tensor] = {}
-        self._quotients: dict[Tensor, Tensor] = {}
 
     def convert(self, source: Tensor, target: Tensor) -> None:
         if source.quantization and target.quantization:
@@ -78,19 +77,9 @@ class OnnxRewriter(Rewriter):
         if tensor not in self.anatomy.group_of:
             now = self.now(tensor)
             return self._as_float(described) if described.quantization else now
-        now, is_product = self.result(tensor), is_product_operator(unit.operator)
-        if is_product and (factors := self.scheme.product_divisors.get(self.anatomy.group_of[tensor])) is not None:
-            now = self._divided(now, factors)
-        wanted = self.scheme.storage(self.anatomy, tensor, is_product)
+        now = self.result(tensor)
+        wanted = self.scheme.storage(self.anatomy, tensor, is_product_operator(unit.operator))
         return self._as_float(now if Storage.of(now) == wanted else self.converted(now, wanted))
-
-    def _divided(self, tensor: Tensor, factors: Array) -> Tensor:
-        if tensor not in self._quotients:
-            result = self._quotients[tensor] = FLOAT.holding(tensor, self.fresh(f"{tensor.name}_balanced"))
-            inputs: list[Tensor | None] = [tensor, FLOAT.constant(self.fresh(f"{result.name}_by"), 1 / factors)]
-            name = self.fresh(f"{result.name}_node")
-            self.layers.append(Layer("Mul", inputs, [result], name=name, version=self._opset, format="onnx"))
-        return self._quotients[tensor]
 
     def rebuild(self, unit: Unit) -> None:
         fixed, inputs = constants(self.anatomy, self.scheme, unit), plain(unit.layer)[1]

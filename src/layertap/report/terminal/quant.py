@@ -69,8 +69,6 @@ def render(result: QuantResult, every_layer: bool) -> str:
         lines += textwrap.wrap(
             plain(f"{finding.cause} {finding.remedy}"), 110, initial_indent="    ", subsequent_indent="    "
         )
-    if result.twin and any(finding.remedy and finding.kind != "input" for finding in result.findings):
-        lines.append("  `layertap fix` takes the same arguments and -o OUT, and writes a mended model.")
     return "\n".join(lines + [f"  {line}" for line in facts(result)])
 
 
