@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -65,6 +66,21 @@ def old_onnxruntime():
     if not python.exists():
         pytest.skip("needs onnxruntime 1.18.1 in .venv-ort-1.18; see .ci/run")
     return str(python)
+
+
+@pytest.fixture
+def modern():
+    folder = Path(__file__).resolve().parents[1] / ".modern"
+    if not (folder / "complete").exists():
+        pytest.skip("needs the models that .ci/modern writes into .modern")
+    return lambda name: (folder / f"{name}.onnx", folder / f"{'sentence' if 'minilm' in name else name}.npz")
+
+
+@pytest.fixture
+def resnet(shared):
+    """The int8 model, its twin, 200 pictures and their classes."""
+    folder, data = shared / "corpus/tflite", np.load(shared / "corpus/inputs/cifar10_200.npz")
+    return folder / "resnet8_int8.tflite", folder / "resnet8_float.tflite", data["x"].astype(np.float32), data["y"]
 
 
 @pytest.fixture

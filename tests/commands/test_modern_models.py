@@ -1,7 +1,5 @@
 """Transformers and speech models, which `.ci/modern` downloads."""
 
-from pathlib import Path
-
 import pytest
 
 import layertap as lt
@@ -11,14 +9,6 @@ from helpers import planted
 
 MINILMS = ["minilm", "minilm_dynamic", "minilm_qdq", "minilm_4bit", "minilm_fused", "minilm_fp16"]
 SPEECH = [pytest.param(name, marks=pytest.mark.full) for name in ("piper", "kokoro")]
-
-
-@pytest.fixture
-def modern():
-    folder = Path(__file__).resolve().parents[2] / ".modern"
-    if not (folder / "complete").exists():
-        pytest.skip("needs the models that .ci/modern writes into .modern")
-    return lambda name: (folder / f"{name}.onnx", folder / f"{'sentence' if 'minilm' in name else name}.npz")
 
 
 @pytest.mark.parametrize("name", [*MINILMS, *SPEECH])

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from click.testing import CliRunner
+from quantizing import meaning, plant, quantized_by_onnx_runtime, swap
 
 import layertap as lt
 from layertap.cli import main
@@ -19,51 +20,9 @@ from layertap.graph import Constant
 from layertap.inputs import InputOptions, gather
 
 
-@pytest.fixture
-def resnet(shared):
-    folder = shared / "corpus"
-    data = np.load(folder / "inputs/cifar10_200.npz")
-    x, y = (next(data[key] for key in data if data[key].ndim == rank and len(data[key]) == 200) for rank in (4, 1))
-    return folder / "tflite/resnet8_int8.tflite", folder / "tflite/resnet8_float.tflite", x.astype(np.float32), y
-
-
 def corpus_pair(shared, name):
     models = (lt.load(shared / f"corpus/tflite/{name}_{kind}.tflite") for kind in ("int8", "float"))
     return *models, shared / f"corpus/feeds/{name}_int8.npz"
-
-
-def swap(layer, slot, values, quantization):
-    old = layer.inputs[slot]
-    new = replace(old, quantization=quantization, source=None)
-    layer.inputs[slot] = replace(new, constant=Constant(new.stored(values)))
-
-
-def meaning(tensor):
-    return tensor.real(tensor.data)
-
-
-def rescale_bias(layer, factor=1):
-    scale = layer.inputs[0].quantization.scale * layer.inputs[1].quantization.scale
-    swap(layer, 2, meaning(layer.inputs[2]) * factor, lt.Quantization(scale))
-
-
-def plant(graph, layer, kind):
-    if kind == "bias":
-        rescale_bias(layer, 8)
-    elif kind == "weights":
-        weights = meaning(layer.inputs[1])
-        swap(layer, 1, weights, lt.Quantization(np.abs(weights).max()))
-        rescale_bias(layer)
-    else:
-        old = layer.outputs[0]
-        scale = old.quantization.scale * {"clipping": 0.04, "coarse": 100}[kind]
-        new = layer.outputs[0] = replace(
-            old, quantization=lt.Quantization(scale, old.quantization.zero_point), source=None
-        )
-        graph.replace_uses({old: new})
-        for reader in graph.consumers()[new]:
-            if len(reader.inputs) == 3:
-                rescale_bias(reader)
 
 
 @pytest.mark.parametrize(("case", "kind"), [("quant-bias-scale", "bias"), ("quant-range-too-narrow", "clipping")])
@@ -288,21 +247,12 @@ def test_a_cluster_gives_the_same_figures_when_a_worker_dies(resnet):
 
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_onnx_runtimes_quantizer_gives_a_healthy_model_and_takes_our_names(shared, tmp_path, form):
-    tools = pytest.importorskip("onnxruntime.quantization")
     twin, model = shared / "pairs/vww_float.onnx", tmp_path / "q.onnx"
     pictures = [shared / f"corpus/inputs/{name}.jpg" for name in ("cat", "owl", "pets")]
     samples = list(gather(lt.load(twin), pictures, InputOptions(mean=0, std=255)))
 
     def quantized(**options):
-        class Reader(tools.CalibrationDataReader):
-            left = iter(samples)
-
-            def get_next(self):
-                return next(self.left, None)
-
-        tools.quantize_static(
-            twin, model, Reader(), tools.QuantFormat[form], activation_type=tools.QuantType.QUInt8, **options
-        )
+        quantized_by_onnx_runtime(twin, model, samples, form, "QUInt8", **options)
         return lt.quant(model, twin, samples, sensitivity=not options)
 
     result = quantized()
@@ -334,7 +284,7 @@ def test_a_lingering_view_does_not_stop_the_next_sample(resnet, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "top", "kinds"), [("float16", None, []), ("int8", 127, []), ("int4", 7, ["weights"])]
+    ("dtype", "top", "kinds"), [("float16", None, set()), ("int8", 127, set()), ("int4", 7, {"weights"})]
 )
 def test_weights_behind_a_dequantize_have_a_twin(resnet, dtype, top, kinds):
     graph = lt.load(resnet[1])
@@ -346,7 +296,7 @@ def test_weights_behind_a_dequantize_have_a_twin(resnet, dtype, top, kinds):
         layer.inputs[1] = lt.Tensor(old.name, old.shape, "float32")
         graph.layers.insert(1, lt.Layer("DEQUANTIZE", [stored], [layer.inputs[1]], name=old.name, version=2))
     result = lt.quant(graph, resnet[1], resnet[2][:8])
-    assert (result.unmatched, [each.kind for each in result.findings]) == ([], kinds)
+    assert (result.unmatched, {each.kind for each in result.findings}) == ([], kinds)
 
 
 @pytest.mark.parametrize(("kind", "factor"), [("clipping", 0.04), ("coarse", 100)])

@@ -1,6 +1,6 @@
 """Why a site harms the outputs, in words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -127,8 +127,8 @@ def _zeros_before_steep_layer(study: Study, group: Group) -> Diagnosis | None:
     if not (found := _lost_to_zero(study, group.tensors, group.storage)):
         return None
     reader, share = found
-    cause = f"{share:.1%} of its values round to 0 at a step of {group.storage.step:.3g}, and {reader.operator} comes after."
-    return Diagnosis("coarse", cause)
+    lost = f"{share:.1%} of its values round to 0 at a step of {group.storage.step:.3g}"
+    return Diagnosis("coarse", f"{lost}, and {reader.operator} comes after.")
 
 
 def unlike_parts(study: Study, group: Group) -> Diagnosis | None:
@@ -214,6 +214,16 @@ def _weights(anatomy: Anatomy, unit: Unit) -> Diagnosis:
     is_shared = any(each.quantization and each.quantization.per_tensor and len(each.shape) > 1 for each in weights)
     how = ", with one scale for all channels" if is_shared else ""
     return Diagnosis("weights", f"Its weights are {_sqnr(anatomy, unit, slots):.1f} dB from the twin's{how}.")
+
+
+def bias_follows_range(anatomy: Anatomy, site: Site, groups: Collection[Group]) -> bool:
+    """Whether the site is a bias that is rounded rightly, but to the steps that one of these groups forces on it."""
+    if not (isinstance(site, ConstantSite) and site.kind == "bias" and site.unit.bias_slot and site.unit.data):
+        return False
+    own, exact = site.unit.learned[site.unit.bias_slot], true_values(anatomy, site.unit, site.unit.bias_slot)
+    if own.quantization is None or anatomy.group_of.get(anatomy.before_conversions(site.unit.data[-1])) not in groups:
+        return False
+    return bool((np.abs(real_values(own) - exact).ravel() <= own.quantization.scale).all())
 
 
 def _bias(anatomy: Anatomy, unit: Unit) -> Diagnosis:

@@ -31,11 +31,12 @@ from layertap.results.quant import GOAL_DB
 #: Float16 keeps about 60 dB, so a model that has less than this has lost far more than it had to.
 _FLOAT16_DB = 40.0
 #: The search aims this much higher than the target, as the proof has other samples. After a miss, it aims higher still.
-_MARGINS_DB = (1.0, 3.0, 6.0)
+_MARGINS_DB = (1.0, 3.0, 6.0, 12.0)
 #: A model that misses the target is written only if it gains this much, and no output loses as much.
 _BETTER_DB = 0.5
 #: Accuracy on the proof's samples moves by chance. It may fall by one sample and this share.
 _CHANCE = 0.02
+_UNLIKE_SAMPLES = "It meets the target on the samples of the search, but not on the others. Give more samples."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,7 +161,7 @@ def _attempt(
         if attempt == 0 and result.held_out and candidate:
             result.notes.append("The first model missed the target on the proof's samples, so the search aimed higher.")
     if best is None or best[1].excess > 1:
-        result.reason = repair.obstacle()
+        result.reason = _UNLIKE_SAMPLES if best and best[0].reaches_aim else repair.obstacle()
     if best is None:
         return None
     candidate, after = best

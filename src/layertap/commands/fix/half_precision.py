@@ -81,8 +81,9 @@ class HalfPrecision:
             and dialect(graph).takes_any_float(layer)
             and any(tensor.dtype == "float32" for tensor in (*layer.operands, *layer.outputs))
         ]
-        suspects = [*self._tensors(), *filter(None, map(self._constants, self._layers))]
-        self._overflowing = [each for each in suspects if self._may_overflow(each)]
+        tensors = self._tensors()
+        suspects = [*tensors, *filter(None, map(self._constants, self._layers))]
+        self._overflowing = [each for each in tensors if self._may_overflow(each)]
         held = self._recording.held(self.numbers)
         injector = Injector(self.comparison, [(each.tensor, None) for each in suspects], task.fast, task.stack)
         harm = Harm(self.comparison, injector, held, self._recording.yardstick, task.target_db)
@@ -115,7 +116,7 @@ class HalfPrecision:
         """Masks are clamped, and a softmax ignores them also as minus infinity."""
         low, high = self._recording.ends(suspect.tensor)
         is_mask = low < -MASK / 100
-        return suspect.why.startswith("float16 is") and max(high, 0 if is_mask else -low) > _NEARLY_OVERFLOWS
+        return max(high, 0 if is_mask else -low) > _NEARLY_OVERFLOWS
 
     def _converted(self, spared: Collection[_Suspect]) -> Graph:
         kept = {layer for each in (*self._overflowing, *spared) for layer in each.layers}
@@ -144,9 +145,7 @@ class HalfPrecision:
         reasons = {layer: each.why for each in spared for layer in each.layers}
         for each in self._overflowing:
             peak = max(map(abs, self._recording.ends(each.tensor)))
-            reasons |= dict.fromkeys(
-                each.layers, f"{each.tensor.name!r} reaches {peak:.3g}, and float16 overflows at 65504"
-            )
+            reasons |= dict.fromkeys(each.layers, f"{each.tensor.name!r} reaches {peak:.3g}, and float16 ends at 65504")
         if len(reasons) == len(self._layers):
             return None
         changes = [

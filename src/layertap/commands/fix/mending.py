@@ -12,6 +12,11 @@ from layertap.quantization.scheme import Edit, Scheme, applied
 from layertap.quantization.sites import ConstantSite, RangeSite, Site
 from layertap.quantization.study import Study
 
+#: Where less than this share of the allowed noise is left without them, even free edits are not made.
+_AMPLE = 0.25
+#: Programs depend on the scale of an input or output. It changes only if it makes this share of the allowed noise.
+_FORCES_INTERFACE = 0.5
+
 
 class Mending:
     """First come the edits that cost nothing, wherever they help. Then come more bits, for the fewest layers."""
@@ -38,9 +43,11 @@ class Mending:
                 edits.append(edit)
         scheme = applied(edits)
         self.harms = study.harms(study.sites, scheme, SLIGHT)
-        # A range decides the scale of the biases after it, so ranges go first.
-        for site in sorted(self.harms, key=lambda site: (isinstance(site, ConstantSite), -self.harms[site])):
-            if self.harms[site] > SLIGHT and (edit := best_free_edit(study, scheme, site, self.harms)):
+        for site in sorted(self.harms, key=lambda site: (_turn(site), -self.harms[site])):
+            is_interface = isinstance(site, RangeSite) and site.group.interface
+            if self.harms[site] > (_FORCES_INTERFACE if is_interface else SLIGHT) and (
+                edit := best_free_edit(study, scheme, site, self.harms)
+            ):
                 edits.append(edit)
                 scheme |= edit.scheme
                 self.harms |= study.harms(study.affected(edit), scheme, SLIGHT)
@@ -63,7 +70,9 @@ class Mending:
     def edits(self, aim: float) -> tuple[list[Edit], float]:
         """Those that leave at most `aim` times the noise that the goal allows, or that come nearest, and that noise."""
         if self._noise(self._free) <= aim:
-            return self._free, self._noise(self._free)
+            enough = max(_AMPLE * aim, self._noise(self._free))
+            edits = Ladder(self._free, self._noise).fewest(enough, len(self._free))
+            return edits, self._noise(edits)
         if self._ladder is None:
             ranked = Widening(self._study, applied(self._free), self.harms, self._integer_only).ranked()
             self._ladder = Ladder([edit for edit, _ in ranked], lambda edits: self._noise([*self._free, *edits]))
@@ -76,6 +85,13 @@ class Mending:
     @property
     def refused(self) -> list[Edit]:
         return self._ladder.refused if self._ladder else []
+
+
+def _turn(site: Site) -> int:
+    """A new range has the biases around it quantized again, and would take the credit for mending a wrong one."""
+    if isinstance(site, ConstantSite):
+        return 0 if site.kind == "bias" else 2
+    return 1
 
 
 def _standing(edits: list[Edit]) -> list[Edit]:

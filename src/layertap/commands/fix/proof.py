@@ -12,7 +12,7 @@ import numpy as np
 
 from layertap import models
 from layertap.base.errors import RuntimeFailure
-from layertap.graph import Array, Graph
+from layertap.graph import Array, Graph, Layer
 from layertap.probing.probe import Suspect
 from layertap.probing.quiet import quiet_probe
 from layertap.quantization.comparison import Comparison
@@ -61,7 +61,7 @@ class Proof:
         twin = self.stack.enter_context(quiet_probe(self.fast, self.comparison.twin, self._inner_ends()))
         self._exact = lambda number: self.comparison.outputs(twin.run(self.comparison.twins_inputs(number)))
 
-    def _inner_ends(self) -> list:
+    def _inner_ends(self) -> list[Layer]:
         twin = self.comparison.twin
         inner = set(self.comparison.ends) - set(twin.outputs)
         return [layer for layer in twin.operations if inner.intersection(layer.outputs)]

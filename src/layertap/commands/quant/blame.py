@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 from layertap.commands.quant.own_loss import CAUSE_DB, OwnLoss
 from layertap.commands.quant.remedies import Remedy, confirmed, remedy_for, remedy_for_mask
+from layertap.dialects.quantized import FIXED_RANGE
 from layertap.graph import Tensor
-from layertap.quantization.diagnosis import Diagnosis, diagnose, diagnose_mask, inherits_overflow
+from layertap.quantization.diagnosis import Diagnosis, bias_follows_range, diagnose, diagnose_mask, inherits_overflow
 from layertap.quantization.means.masks import Mask, groups_of, masks
+from layertap.quantization.means.ranges import fitted
 from layertap.quantization.outputs import as_decibels
 from layertap.quantization.scheme import Scheme
-from layertap.quantization.sites import ConstantSite, Float16Site, RangeSite, Site, tensors_of
+from layertap.quantization.sites import ConstantSite, Float16Site, RangeSite, Site, tensors_of, units_of
 from layertap.quantization.study import Study
 from layertap.results.quant import GOAL_DB, LOW_DB, RUINED_DB, LayerLoss, LossFinding
 
@@ -53,23 +55,31 @@ def blame(study: Study, own: Sequence[OwnLoss], rows: Sequence[LayerLoss], real_
     guilty, acquitted = list(harmful), dict[str, str]()
     for suspect in (each for each in suspects if each.own and each not in harmful):
         # Beside the real culprit, only what would itself spoil the outputs deserves a place.
-        if suspect.harm < _harm(GOAL_DB if harmful else _HARMLESS_DB):
+        if suspect.harm < _harm(LOW_DB if harmful else _HARMLESS_DB):
             acquitted |= dict.fromkeys(_names(suspect), "it costs the outputs little")
         elif suspect.harm > _MADE_UP * real and real_db >= LOW_DB:
             acquitted |= dict.fromkeys(_names(suspect), "later layers make up for it")
+        elif _clips_on_purpose(study, suspect):
+            acquitted |= dict.fromkeys(_names(suspect), "a range that clips nothing costs the outputs more")
         else:
             guilty.append(suspect)
-    guilty.sort(key=lambda each: -each.harm)
+    ranges = {site.group for each in guilty for site in each.sites if isinstance(site, RangeSite)}
+    follow = [each for each in guilty if bias_follows_range(study.anatomy, each.sites[0], ranges)]
+    acquitted |= {name: "its bias is as coarse as its input" for each in follow for name in _names(each)}
+    guilty = sorted((each for each in guilty if each not in follow), key=lambda each: -each.harm)
     diagnoses = [_diagnosis(study, each) for each in guilty]
     remedies = confirmed(study, [_remedy(study, *each) for each in zip(guilty, diagnoses, strict=True)])
     by_name = {row.tensors[0]: row for row in rows}
     findings = [_finding(study, *each, by_name) for each in zip(guilty, diagnoses, remedies, strict=True)]
     judged = {name for each in suspects if each.own for name in _names(each)}
     findings += [each.finding for each in own if each.tensor.name not in judged]
-    rest = sum(each.harm for each in suspects if each not in guilty)
+    rest = sum(each.harm for each in suspects if each not in (*guilty, *follow))
     notes = []
     if guilty and rest > 1 and real_db < LOW_DB:
         notes.append(f"The other layers together would still leave only about {GOAL_DB + as_decibels(rest):.0f} dB.")
+    if suspects and not (findings or random) and real_db < LOW_DB:
+        worst = _names(max(suspects, key=lambda each: each.harm))[0]
+        notes.append(f"No layer is at fault, yet the outputs lose much, most by {worst!r}. Try `layertap fix`.")
     if any(remedy and remedy.edit for remedy in remedies):
         notes.append("`layertap fix` takes the same arguments and -o OUT, and writes a mended model.")
     return Blame(findings, acquitted, notes)
@@ -103,6 +113,14 @@ def _is_range(suspect: _Suspect) -> bool:
     return isinstance(suspect.sites[0], RangeSite) and suspect.mask is None
 
 
+def _clips_on_purpose(study: Study, suspect: _Suspect) -> bool:
+    site = suspect.sites[0]
+    if not (isinstance(site, RangeSite) and suspect.own and suspect.own.finding.kind == "clipping"):
+        return False
+    whole = Scheme(ranges={site.group: fitted(study, site.group, Scheme())})
+    return suspect.harm < min(_harm(GOAL_DB), study.joint_harm([site], whole))
+
+
 def _is_float16(suspect: _Suspect) -> bool:
     return all(tensor.dtype == "float16" for tensor in tensors_of(suspect.sites[0]))
 
@@ -120,12 +138,16 @@ def _harmful(study: Study, suspects: list[_Suspect], real: float) -> list[_Suspe
         return []
     least = _COMPARABLE * worst if worst < _harm(CAUSE_DB) else max(_COMPARABLE * worst, _harm(CAUSE_DB))
     named = [each for each in ranked if each.harm >= least][:_MOST_NAMED]
-    return [each for each in named if not _is_prescribed(each)]
+    return [each for each in named if not _is_prescribed(study, each)]
 
 
-def _is_prescribed(suspect: _Suspect) -> bool:
+def _is_prescribed(study: Study, suspect: _Suspect) -> bool:
+    """ONNX lets a softmax have any range, but its quantizers give it 0 to 1. That is no finding unless it ruins."""
     site = suspect.sites[0]
-    return isinstance(site, RangeSite) and site.group.is_prescribed and suspect.own is None
+    if not isinstance(site, RangeSite) or suspect.own:
+        return False
+    is_usual = any(unit.operator in FIXED_RANGE for unit in units_of(study.anatomy, site))
+    return site.group.is_prescribed or (is_usual and suspect.harm < _harm(RUINED_DB))
 
 
 def _tensors(suspect: _Suspect) -> list[Tensor]:

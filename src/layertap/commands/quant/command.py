@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import textwrap
 import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
@@ -135,7 +136,7 @@ def _opened(
     except RuntimeFailure as failure:
         if not may_fall_back or setup.backend_options or failure.kind != "refused":
             raise
-        result.notes.append(f"The exact reference ran the model, because {str(failure).splitlines()[0]}")
+        result.notes.append(f"The exact reference ran the model, because {textwrap.shorten(str(failure), 200)}")
         return _opened(result, pair, replace(setup, backend="reference"), False, stack)
     result.backend, result.runtime = setup.backend, suspect.runtime.backend(setup.backend).version()
     return setup, bench, fast

@@ -14,6 +14,8 @@ _CLIPPED = (0.5, 0.25, 0.1, 0.03)
 _ENOUGH_TO_CLIP = 4
 #: A range that holds the data is only replaced by one with steps that are this much finer.
 _FINER = 1.4
+#: Sixteen bits have room for a range that is this much wider than the data's.
+ROOM_AT_16 = 2.0
 
 
 def headroom(study: Study) -> float:
@@ -25,7 +27,7 @@ def fitted(study: Study, group: Group, scheme: Scheme, share: float = 1.0) -> St
     """The group's type, over the data's range or a share of it."""
     (low, high), dtype = study.ends(group, scheme), group.storage.dtype
     limit = share * max(-low, high)
-    room = headroom(study) if share == 1 else 1
+    room = ROOM_AT_16 if group.storage.bits >= 16 else headroom(study) if share == 1 else 1
     return covering(room * max(low, -limit), room * min(high, limit), dtype, study.anatomy.is_symmetric(dtype))
 
 
@@ -34,7 +36,8 @@ def better_ranges(study: Study, scheme: Scheme, group: Group) -> Iterator[Edit]:
         return
     now, (low, high) = scheme.narrow(group), study.ends(group, scheme)
     is_clipping = low < now.ends[0] - now.step or high > now.ends[1] + now.step
-    for share in (1.0, *(_CLIPPED if len(study.held) >= _ENOUGH_TO_CLIP else ())):
+    may_clip = len(study.held) >= _ENOUGH_TO_CLIP and group.storage.bits < 16
+    for share in (1.0, *(_CLIPPED if may_clip else ())):
         storage = fitted(study, group, scheme, share)
         if is_clipping or _FINER * storage.step < now.step:
             clips = ", which clips its few largest values" if share < 1 else ""

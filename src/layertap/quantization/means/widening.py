@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from layertap.dialects.quantized import is_product_operator
 from layertap.quantization.anatomy import Group
 from layertap.quantization.constants import sixteen_bits
+from layertap.quantization.means.ranges import ROOM_AT_16
 from layertap.quantization.means.weights import can_be_per_channel
 from layertap.quantization.pairing.units import Unit
 from layertap.quantization.scheme import Edit, Scheme, Weights
@@ -21,8 +22,6 @@ from layertap.results.fix import ChangeKind
 _PRODUCT_PRICE, _SIZE_PRICE = 6.0, 400.0
 #: A TFLite model with a float layer needs a processor that has floats.
 _FLOAT_PRICE = 3.0
-#: Sixteen bits have room for a range that is this much wider than the data's.
-_ROOM = 2.0
 #: The share of a site's harm that is left at 16 bits, where the steps are 128 times as fine.
 _LEFT_AT_16 = 128.0**-2
 #: Weights of more bytes than this count for the file's size.
@@ -73,7 +72,7 @@ class Widening:
     def _storages(self, group: Group) -> Iterator[tuple[Storage, str]]:
         """ONNX Runtime computes 16-bit layers in float anyway."""
         if group.storage.bits < 16 and (self._is_tflite or self._integer_only):
-            room = 1 if group in self._scheme.masked_below else _ROOM
+            room = 1 if group in self._scheme.masked_below else ROOM_AT_16
             low, high = self._study.ends(group, self._scheme)
             yield (
                 sixteen_bits(self._study.anatomy, group.tensors[0], room * low, room * high),

@@ -83,7 +83,7 @@ def _losses(finding: LossFinding) -> str:
     return (
         own
         if finding.output_sqnr_db is None
-        else f"{own}; alone it leaves the outputs {_decibels(finding.output_sqnr_db)}"
+        else f"{own}; alone it can leave the outputs {_decibels(finding.output_sqnr_db)}"
     )
 
 
