@@ -12,6 +12,7 @@ import layertap as lt
 from layertap import testing
 from layertap.cli import main
 from layertap.commands.check.options import CheckOptions
+from layertap.commands.fix.command import FixOptions
 from layertap.commands.quant.command import QuantOptions
 from layertap.report.exports.json import as_json
 from layertap.runtime.loaded import LoadedNetwork
@@ -78,7 +79,7 @@ def public():
     """A line for each name, argument and flag. An argument has its position, and `=` if it may be left out."""
     for name, command in main.commands.items():
         yield from (f"layertap {name} {flag}" for each in command.params for flag in each.opts)
-    for function, options in (("check", CheckOptions), ("quant", QuantOptions)):
+    for function, options in (("check", CheckOptions), ("quant", QuantOptions), ("fix", FixOptions)):
         yield from (f"{function} * {each.name}=" for each in dataclasses.fields(options))
     named = {name: getattr(lt, name) for name in lt.__all__} | {"testing.assert_correct": testing.assert_correct}
     for name, thing in (named | {"Runtime.load()": LoadedNetwork}).items():

@@ -186,9 +186,12 @@ def test_jobs_give_the_same_file(shared, tmp_path):
     assert (tmp_path / "1.tflite").read_bytes() == (tmp_path / "2.tflite").read_bytes()
 
 
-def test_json_and_too_few_samples(shared, cli):
+def test_json_and_too_few_samples(shared, cli, tmp_path):
     model, twin, data = case(shared, "quant-bias-scale")
-    result = cli("fix", model, "--float", twin, "-i", data, "-o", "out.tflite", "--json", "-", status=0).json()
+    done = cli("fix", model, "--float", twin, "-i", data, "-o", "out.tflite", "--json", "-", status=0)
+    (tmp_path / "result.json").write_text(done.stdout)
+    result = done.json()
+    assert lt.load_result(tmp_path / "result.json").after.outputs[0].sqnr_db == result["after"]["sqnr_db"]
     assert (result["format"], result["verdict"], result["held_out"]) == ("layertap.fix/1", "fixed", False)
     assert result["before"]["sqnr_db"] < 20 <= result["after"]["sqnr_db"]
     assert [(each["kind"], each["layers"]) for each in result["changes"]] == [("bias", [7])]

@@ -91,7 +91,7 @@ def test_edge_quantizer_takes_the_patterns(resnet, tmp_path):
 @pytest.mark.full
 def test_the_list_for_minilm_keeps_its_promise(modern, tmp_path):
     twin = modern("minilm")[0]
-    samples = samples_of(dict(np.load(twin.with_name("sentences.npz"))))
+    samples = samples_of({name: each[:, 0] for name, each in np.load(twin.with_name("sentences.npz")).items()})
     kept = lt.quant(modern("minilm_qdq")[0], twin, samples, sensitivity=True).keep_in_float
     model = quantized_by_onnx_runtime(twin, tmp_path / "q.onnx", samples, nodes_to_exclude=kept)
     assert sqnr_db(model, twin, samples) >= 19

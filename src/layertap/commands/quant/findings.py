@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from layertap.commands.quant import own_loss
 from layertap.commands.quant.bench import Bench
 from layertap.commands.quant.blame import Blame, blame
+from layertap.dialects.quantized import FIXED_RANGE
 from layertap.inputs import Samples
+from layertap.quantization.pairing.pair import Pair
 from layertap.quantization.study import Study
-from layertap.results.quant import LOW_DB, QuantResult
+from layertap.results.quant import LOW_DB, RUINED_DB, QuantResult
 
 #: The worst samples of this many layers join those that causes are measured on.
 _WORST_LAYERS = 4
@@ -32,7 +34,7 @@ def add_findings(
     if any(each.kind == "input" for each in found.findings):
         # On data that it wasn't made for, no range of the model means anything.
         found.findings = [each for each in found.findings if each.kind in ("input", "weights", "bias")]
-    elif any(bench.ends) and (own or real_db < LOW_DB or is_float16):
+    elif any(bench.ends) and (own or is_float16 or _is_unexplained(pair, result, real_db)):
         found = blame(study(numbers), own, result.layers, real_db, random)
     result.findings = found.findings
     result.notes += found.notes
@@ -49,3 +51,14 @@ def add_findings(
     if any(output.ruined for output in result.outputs) and not blamed:
         way_out = "Give real data with -i." if random else "Try --sensitivity, and `layertap check` for the runtime."
         result.notes.append(f"An output is ruined, and no range, weight or bias is to blame. {way_out}")
+
+
+def _is_unexplained(pair: Pair, result: QuantResult, real_db: float) -> bool:
+    """Whether the outputs are poor, and not just by the steps of a final softmax, which are as they must be."""
+    if not RUINED_DB <= real_db < LOW_DB:
+        return real_db < LOW_DB
+    rows = zip(pair.points, result.layers, strict=True)
+    unit, row = [(point.unit, row) for point, row in rows if point.unit and not point.unit.converts][-1]
+    is_final_softmax = unit.operator in FIXED_RANGE and len(result.outputs) == 1
+    # Within 3 dB, it makes half of the noise.
+    return not (is_final_softmax and row.own_sqnr_db is not None and row.own_sqnr_db < real_db + 3)
