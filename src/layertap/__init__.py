@@ -15,6 +15,7 @@ _HOMES = {
     "Layer": "graph",
     "LayertapError": "base.errors",
     "LayertapWarning": "base.errors",
+    "LinkError": "base.errors",
     "OptimizerOptions": "runtime.options",
     "QuantResult": "results.quant",
     "Quantization": "graph",
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from layertap.base.errors import InputError as InputError
     from layertap.base.errors import LayertapError as LayertapError
     from layertap.base.errors import LayertapWarning as LayertapWarning
+    from layertap.base.errors import LinkError as LinkError
     from layertap.base.errors import RuntimeFailure as RuntimeFailure
     from layertap.builder import Builder as Builder
     from layertap.commands.check.command import check as check

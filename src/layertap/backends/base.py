@@ -1,11 +1,24 @@
 """The interface of a backend."""
 
 import contextlib
+import sys
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from layertap.base.placement import Placement
+
 if TYPE_CHECKING:
-    from layertap.graph import Array, Graph, Layer
+    from layertap.graph import Array, Graph
+
+
+@dataclass(frozen=True)
+class Use:
+    """What a program is wanted for, beyond running. Some runtimes must know that as they load."""
+
+    timed: bool = False
+    in_place: bool = False
 
 
 class _Closing:
@@ -22,20 +35,23 @@ class _Closing:
 class Program(_Closing):
     """A graph that a backend has loaded. Inputs and outputs are stored values, by position."""
 
-    #: The layers that a delegate took, or None if there is no delegate.
-    delegated: "list[Layer] | None" = None
-
+    #: Who runs each layer, or None if nothing but the runtime's own kernels could.
+    placement: Placement | None = None
     #: How many integer kernels the runtime chose, where it may choose otherwise.
     integer_kernels: int | None = None
     #: What the runtime says that it computes float32 layers in, if that is something else.
     precision: str | None = None
     #: Why it can't work on the caller's arrays in place; None if it can.
     copies: str | None = None
+    #: It copies an array all the same if its address is no multiple of this.
+    alignment = 1
     #: Outputs of more bytes than this, in all, may come as read-only views of a mapped file. The caller sets it.
     spill_above: int | None = None
     #: The runtime's own time for the latest inference, and for each layer where it was asked to and can tell.
     seconds = 0.0
     layer_seconds: list[float] | None = None
+    #: Whether the times by layer come from `late_layer_seconds` instead.
+    times_late = False
 
     def run(self, inputs: Sequence["Array"], targets: Sequence["Array | None"] = ()) -> list["Array"]:
         """`targets` are arrays to write the outputs into, for a program that doesn't copy.
@@ -52,6 +68,10 @@ class Program(_Closing):
 
     def time_layers(self) -> None:
         """Time each layer from now on, if the runtime can."""
+
+    def late_layer_seconds(self) -> list[list[float] | None]:
+        """For each inference since the last call, the time of each layer, where the runtime can tell."""
+        return []
 
     def share_state(self, other: "Program") -> None:
         """Keep variables together with another program of the same backend, if the runtime can."""
@@ -70,9 +90,15 @@ class Backend(_Closing):
     name: str
     #: The interpreter that the runtime runs under, if not this one.
     python: str | None = None
+    #: The command that starts that interpreter, if it is on another machine.
+    remote: str | None = None
 
     def version(self) -> str:
         raise NotImplementedError
+
+    def cpu(self) -> str | None:
+        """The kind of processor that the runtime runs on, such as aarch64, if that is known."""
+        return None
 
     @contextlib.contextmanager
     def afresh(self) -> Iterator[None]:
@@ -81,6 +107,18 @@ class Backend(_Closing):
 
     def load(self, graph: "Graph", options: Mapping[str, Any]) -> Program:
         raise NotImplementedError
+
+    def load_for(self, use: Use, graph: "Graph", options: Mapping[str, Any]) -> Program:
+        program = self.load(graph, options)
+        if use.timed:
+            program.time_layers()
+        return program
+
+    def run_script(self, folder: Path, timeout: float) -> dict[str, Any]:
+        """Run the folder's `repro.py` where the runtime is. See `worker.script.run`."""
+        from layertap.backends.worker import script
+
+        return script.run(self.python or sys.executable, str(folder), timeout)
 
     def reproducer(self, options: Mapping[str, Any]) -> str:
         """Lines of a script that define `run(path, inputs)` with the runtime alone, all by position.

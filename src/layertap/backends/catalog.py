@@ -71,12 +71,16 @@ def require_reader(names: Sequence[str], format: str) -> None:
 
 
 def open_backend(
-    name: str, python: str | None = None, timeout: float = DEFAULT_TIMEOUT, isolate: bool = True
+    name: str,
+    python: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    isolate: bool = True,
+    remote: str | None = None,
 ) -> Backend:
     """A real runtime's worker starts at once, and imports the runtime while the caller goes on."""
     chosen = entry(name)
     if chosen.internals.open:
-        return chosen.internals.open(timeout)
+        return chosen.internals.open(timeout, remote)
     from layertap.backends.real import RealBackend
 
-    return RealBackend(chosen, python, timeout, isolate)
+    return RealBackend(chosen, python, timeout, isolate, remote)

@@ -16,6 +16,9 @@ class Planted(Backend):
     def version(self) -> str:
         return f"{self._inner.version()} with a planted fault"
 
+    def cpu(self) -> str | None:
+        return self._inner.cpu()
+
     def load(self, graph: Graph, options: Mapping[str, Any]) -> Program:
         damaged = graph.copy()
         self._damage(damaged)

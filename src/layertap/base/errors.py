@@ -27,5 +27,13 @@ class RuntimeFailure(LayertapError):
         return f"{self.backend} {action}: {self.reason}"
 
 
+class LinkError(LayertapError):
+    """The machine behind `remote` can't be reached, or, if the link `was_up`, no longer can."""
+
+    def __init__(self, message: str, was_up: bool = False) -> None:
+        super().__init__(message)
+        self.was_up = was_up
+
+
 class LayertapWarning(UserWarning):
     """Something went another way than asked, such as a fallback to another backend, and the work goes on."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from layertap.base.errors import LayertapError, LayertapWarning, RuntimeFailure
+from layertap.base.errors import LayertapError, LayertapWarning, LinkError, RuntimeFailure
 from layertap.base.version import __version__
 from layertap.cli.backends import backends
 from layertap.cli.check import check
@@ -41,7 +41,8 @@ class _Commands(click.Group):
             context.exit(CLOSED_PIPE)
         except LayertapError as error:
             complain(f"Error: {error}")
-            context.exit(INCOMPLETE if isinstance(error, RuntimeFailure) else BAD_USAGE)
+            was_running = isinstance(error, RuntimeFailure) or (isinstance(error, LinkError) and error.was_up)
+            context.exit(INCOMPLETE if was_running else BAD_USAGE)
         except MemoryError:
             complain("Error: There is not enough memory. Use a smaller input, or with check, --max-memory or --layers.")
             context.exit(INCOMPLETE)

@@ -14,7 +14,7 @@ from layertap.report.text import plain, table
 
 @click.command()
 @worker_options
-def backends(python: str | None, timeout: float) -> None:
+def backends(python: str | None, remote: str | None, timeout: float) -> None:
     """List the backends, their versions, and how to get the rest."""
     with contextlib.ExitStack() as stack:
         # All workers start before any is asked. Backends with one adapter and one package share the answer.
@@ -22,7 +22,7 @@ def backends(python: str | None, timeout: float) -> None:
         started = {}
         for name, runtime in runtimes.items():
             if runtime not in started:
-                started[runtime] = stack.enter_context(open_backend(name, python, timeout))
+                started[runtime] = stack.enter_context(open_backend(name, python, timeout, remote=remote))
         versions = {runtime: _version(backend) for runtime, backend in started.items()}
     rows = [
         [entry.name, entry.summary, versions[runtimes[entry.name]] or f"not installed: {entry.install}"]

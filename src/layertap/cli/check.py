@@ -44,7 +44,7 @@ def check(model: str, backend: str | None, **options: Any) -> None:
     name, live = backend or default_backend(model), options["observed"] is None
     live &= options["jobs"] in (None, 1) and not options["scheduler"]
     with (
-        open_backend(name, options["python"], options["timeout"])
+        open_backend(name, options["python"], options["timeout"], remote=options["remote"])
         if live
         else contextlib.nullcontext(backend) as suspect
     ):

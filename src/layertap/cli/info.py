@@ -2,7 +2,7 @@
 
 import click
 
-from layertap.backends.catalog import readers, require_reader
+from layertap.backends.catalog import entry, readers, require_reader
 from layertap.base.files import check_writable
 from layertap.cli.options import json_option, signature_option, worker_options
 from layertap.cli.output import say, write_json
@@ -10,12 +10,24 @@ from layertap.cli.output import say, write_json
 
 @click.command()
 @click.argument("model")
-@click.option("-b", "--backend", "backends", metavar="B1,B2", help="The backends to ask. Default: all that read it.")
+@click.option(
+    "-b",
+    "--backend",
+    "backends",
+    metavar="B1,B2",
+    help="The backends to ask. Default: all that read it and need no device.",
+)
 @signature_option
 @worker_options
 @json_option
 def info(
-    model: str, backends: str | None, signature: str | None, python: str | None, timeout: float, json_path: str | None
+    model: str,
+    backends: str | None,
+    signature: str | None,
+    python: str | None,
+    remote: str | None,
+    timeout: float,
+    json_path: str | None,
 ) -> None:
     """Summarize a model, and ask each backend which of its operations it supports."""
     from layertap import models
@@ -26,10 +38,14 @@ def info(
     if json_path not in (None, "-"):
         check_writable(json_path, keep=[model])
     graph = models.load(model, signature)
-    names = backends.split(",") if backends else [name for name in readers(graph.format) if name != "command"]
+    names = (
+        backends.split(",")
+        if backends
+        else [name for name in readers(graph.format) if not entry(name).internals.only_by_name]
+    )
     for name in names:
         require_reader([name], graph.format)
-    with Runtime(python=python, timeout=timeout) as runtime:
+    with Runtime(python=python, timeout=timeout, remote=remote) as runtime:
         result = summarize(graph, model, names, runtime)
     if json_path != "-":
         say(render(result))

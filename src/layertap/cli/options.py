@@ -139,6 +139,9 @@ input_options = together(
 worker_options = together(
     click.option("--python", metavar="PATH", help="The interpreter that the runtime is installed for."),
     click.option(
+        "--remote", metavar="COMMAND", help="Run the runtime where this starts Python, such as 'ssh pi python3'."
+    ),
+    click.option(
         "--timeout",
         type=float,
         default=DEFAULT_TIMEOUT,

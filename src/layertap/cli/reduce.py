@@ -22,7 +22,8 @@ from layertap.cli.output import FINE, INCOMPLETE, say, write_json
 @json_option
 def reduce(model: str, backend: str | None, json_path: str | None, **options: Any) -> None:
     """Cut a model down to what shows each fault, with a script for a bug report."""
-    with open_backend(backend or default_backend(model), options["python"], options["timeout"]) as suspect:
+    name = backend or default_backend(model)
+    with open_backend(name, options["python"], options["timeout"], remote=options["remote"]) as suspect:
         from layertap.commands.reduce.command import reduce as run_reduce
         from layertap.inputs import source_files
         from layertap.report.terminal.reduce import render

@@ -64,7 +64,9 @@ def run(**arguments: Any) -> None:
         names = dict.fromkeys(
             name.strip() for name in (given.backends or default_backend(given.model or given.nnpackage)).split(",")
         )
-        started = [stack.enter_context(open_backend(name, given.python, given.timeout)) for name in names]
+        started = [
+            stack.enter_context(open_backend(name, given.python, given.timeout, remote=given.remote)) for name in names
+        ]
         result = _execute(given, started)
     from layertap.report.terminal.run import render
 

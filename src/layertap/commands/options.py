@@ -21,6 +21,7 @@ class SharedOptions:
     bgr: bool = False
     backend_options: Mapping[str, Any] | None = None
     python: str | None = None
+    remote: str | None = None
     timeout: float = DEFAULT_TIMEOUT
     jobs: int | None = None
     scheduler: str | None = None

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+from layertap.base.placement import Placement
 from layertap.graph import Array, Layer, Tensor
 from layertap.judging.exact_run import ExactRun
 
@@ -26,8 +27,8 @@ class RunFacts:
 
     #: What it computes float32 layers in, if that is something else.
     precision: str | None = None
-    #: The layers that a delegate took, or None if there is no delegate.
-    delegated: Collection[Layer] | None = None
+    #: Who ran each layer, or None if nothing but the runtime's own kernels could.
+    placement: Placement | None = None
     #: The layers that the backend can't read, and that the reference ran for it.
     stand_ins: Collection[Layer] = ()
     #: Whether it is a dump's word, and no runtime here has run the model.
@@ -44,6 +45,7 @@ class UntouchedRun:
     integer_kernels: tuple[int, int | None] | None
     #: The layers whose outputs outlast the runtime's own optimization, if it can tell and they are of interest.
     unfused: Collection[Layer] | None
+    placement: Placement | None = None
 
 
 @dataclass(frozen=True)

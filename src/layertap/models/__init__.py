@@ -12,6 +12,7 @@ from layertap.base.errors import InputError
 from layertap.base.files import PathLike, atomic_write
 from layertap.base.model_formats import format_of_content
 from layertap.graph import Graph
+from layertap.models.needs import NO_NEEDS, Needs
 from layertap.models.streaming import write_parts
 
 _FOREIGN = {
@@ -98,22 +99,21 @@ def save(graph: Graph, path: PathLike) -> None:
         write_parts(beside, weights)
 
 
-def runnable(graph: Graph, for_one: bool = False, folder: Path | None = None, mapped: bool = False) -> Path | bytes:
+def runnable(graph: Graph, needs: Needs = NO_NEEDS, folder: Path | None = None) -> Path | bytes:
     """A model whose first subgraph is `graph`: the user's own file if the graph is still that.
 
-    A large one is written into `folder`, if there is one. For a runtime that has ONNX's weights `mapped`, so is a
-    smaller one.
+    A large one is written into `folder`, if there is one. For a runtime that maps ONNX's weights, so is a smaller one.
     """
     module = _format(graph.format)
     if graph.format == "tflite":
-        return module.runnable(graph, for_one, folder)
-    return module.runnable(graph, folder, mapped)
+        return module.runnable(graph, needs.circle, folder)
+    return module.runnable(graph, folder, needs)
 
 
-def as_bytes(graph: Graph, for_one: bool = False) -> bytes:
+def as_bytes(graph: Graph, needs: Needs = NO_NEEDS) -> bytes:
     """The runnable model as the bytes of one file, with its weights inside."""
-    model = runnable(graph, for_one)
+    model = runnable(graph, needs)
     if isinstance(model, bytes):
         return model
     # An ONNX file may keep its weights in others.
-    return _format("onnx").write(graph)[0] if graph.format == "onnx" else model.read_bytes()
+    return _format("onnx").write(graph, needs=needs)[0] if graph.format == "onnx" else model.read_bytes()

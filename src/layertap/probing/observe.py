@@ -41,7 +41,7 @@ def observe(
                     # The runtime needn't hold the weights twice.
                     while_tapping.close()
                 plain = untouched.start(sample, values, fresh, tapped.integer_kernels, is_last=number == last)
-                facts = RunFacts(tapped.precision, tapped.delegated, tapped.stand_ins)
+                facts = RunFacts(tapped.precision, tapped.placement, tapped.stand_ins)
                 yield Observation(values, facts, untouched=plain, exact_run=exact_run)
         finally:
             exact_run.abandon()
@@ -72,7 +72,7 @@ class _Untouched:
             if is_last:
                 self._stack.close()
             kernels = None if probe.integer_kernels is None else (probe.integer_kernels, tapped_kernels)
-            return UntouchedRun(outputs, drawn, kernels, self._unfused)
+            return UntouchedRun(outputs, drawn, kernels, self._unfused, probe.placement)
 
         # Judging a large one takes long enough for this to go on meanwhile.
         self._running = started(run, beside=is_large(tapped))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Self
 
 from layertap.base.errors import RuntimeFailure
+from layertap.base.placement import Placement
 from layertap.graph import Array, Graph, Layer, Tensor
 from layertap.probing.suspect import Suspect
 from layertap.probing.tapped_graph import TappedGraph
@@ -28,8 +29,7 @@ class Probe:
         self.precision: str | None = None
         #: The layers that the backend can't read, and that the reference ran for it.
         self.stand_ins: set[Layer] = set()
-        #: The layers that a delegate took, or None if there is no delegate.
-        self.delegated: set[Layer] | None = None
+        self.placement: Placement | None = None
         self._tapped: TappedGraph | TappedPieces
         if taps and (taps is True or may_cut) and goes_in_pieces(suspect, graph):
             self._tapped = TappedPieces(suspect, graph, None if taps is True else taps)
@@ -39,10 +39,7 @@ class Probe:
     def _load_whole(self) -> TappedGraph:
         whole = TappedGraph(self._suspect, self._graph, self._taps, SPILL_ABOVE)
         self.integer_kernels, self.precision = whole.loaded.integer_kernels, whole.loaded.precision
-        self.stand_ins = whole.stand_ins
-        if whole.loaded.delegated is not None:
-            names = {layer.name for layer in whole.loaded.delegated}
-            self.delegated = {layer for layer in self._graph.operations if layer.name in names}
+        self.stand_ins, self.placement = whole.stand_ins, whole.loaded.placement
         return whole
 
     def run(
@@ -58,7 +55,9 @@ class Probe:
         """
         if isinstance(self._tapped, TappedPieces):
             try:
-                return self._tapped.run(sample, so_far)
+                values = self._tapped.run(sample, so_far)
+                self.placement = self._tapped.placement()
+                return values
             except (CannotFeed, RuntimeFailure) as failure:
                 if isinstance(failure, RuntimeFailure) and failure.kind == "hung":
                     raise

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from layertap.base.errors import LayertapError
+from layertap.base.errors import InputError, RuntimeFailure
 from layertap.dialects import dialect, is_stateful
 from layertap.graph import Array, Graph, Layer, Tensor, cut
 from layertap.judging.distance import peak
@@ -32,7 +32,7 @@ def second_opinion(suspect: Suspect, graph: Graph, layers: list[Layer], observed
         try:
             with Probe(Suspect(suspect.runtime, backend, options), alone, False) as probe:
                 values = probe.run(sample)
-        except LayertapError:
+        except (InputError, RuntimeFailure):
             continue
         if not all(tensor in values for tensor in alone.outputs):
             continue

@@ -106,7 +106,7 @@ class Reduction:
             return failure if isinstance(trouble, RuntimeFailure) and failure.kind == trouble.kind else None
         if isinstance(trouble, RuntimeFailure):
             return None
-        observation = Observation(observed, RunFacts(probe.precision, probe.delegated))
+        observation = Observation(observed, RunFacts(probe.precision, probe.placement))
         judgement = judge(graph, [observation], self._rules, functools.partial(second_opinion, self._suspect, graph))
         for fault in judgement.faults:
             if not set(fault.indices).isdisjoint(trouble.indices):

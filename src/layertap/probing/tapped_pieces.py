@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from layertap.backends.catalog import entry
+from layertap.base.placement import Placement, joined
 from layertap.dialects import dialect, feedable, is_stateful
 from layertap.graph import Array, Graph, Layer, Tensor, cut, numpy_type, with_ancestors
 from layertap.graph.pages import release
@@ -87,6 +88,9 @@ class TappedPieces:
                     outputs.append(tensor)
                     total += sizes[tensor]
         return outputs
+
+    def placement(self) -> Placement | None:
+        return joined([tapped.loaded.placement for _, tapped in self._pieces])
 
     def close(self) -> None:
         while self._pieces:

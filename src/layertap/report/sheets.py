@@ -8,6 +8,7 @@ from layertap.report.sheet import Entry, Node, Note, Sheet, joined, layer_key, r
 from layertap.report.terminal import check as check_terminal
 from layertap.report.terminal import compare as compare_terminal
 from layertap.report.terminal import quant as quant_terminal
+from layertap.report.terminal.placement import ran_on
 from layertap.report.text import number
 from layertap.results.check import CheckResult, LayerResult
 from layertap.results.compare import CompareResult
@@ -57,7 +58,7 @@ def _checked(layer: LayerResult, drift: float | None) -> Entry:
         "Note": layer.note or ("hardly tested: its output was constant or saturated" if layer.hardly_tested else None),
         "Arithmetic": layer.arithmetic,
         "Judged by": None if layer.judged_by == "reference" else layer.judged_by,
-        "Ran on": {None: None, True: "the delegate", False: "the runtime's own kernels"}[layer.delegated],
+        "Ran on": ran_on(layer),
     }
     values = [error, layer.allowance, layer.drift, None if error is None else layer.unit]
     return Entry(layer.status, values, [share, drift], facts, layer._view)

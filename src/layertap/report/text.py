@@ -1,8 +1,15 @@
 """Text that is safe and short enough for a terminal."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import click
+
+from layertap.base.wording import ranges
+
+if TYPE_CHECKING:
+    from layertap.results.check import LayerResult
 
 
 def plain(text: str) -> str:
@@ -53,3 +60,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Collectio
         for row in cells
     ]
     return [click.style(lines[0], bold=True), *lines[1:]]
+
+
+def where(layers: Sequence["LayerResult"]) -> str:
+    """Such as `layers 3-5, 9; 0-2 of subgraph 1`."""
+    by_graph = defaultdict(list)
+    for layer in layers:
+        by_graph[layer.subgraph].append(layer.index)
+    parts = [ranges(found) + (f" of subgraph {graph}" if graph else "") for graph, found in by_graph.items()]
+    return f"layer{'s' if len(layers) > 1 else ''} {'; '.join(parts)}"

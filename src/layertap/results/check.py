@@ -47,13 +47,16 @@ class LayerResult(HasView):
     elements: int = 0
     #: "reference", or the backend that gave a second opinion.
     judged_by: str | None = None
-    #: Whether a delegate ran the layer; None if there is no delegate.
+    #: Whether the delegate or device ran the layer; None if there is none, or the runtime doesn't tell.
     delegated: bool | None = None
     hardly_tested: bool = False
     #: Why the layer has its status, where the numbers don't say.
     note: str | None = None
     #: What it was judged by in place of its declared type.
     arithmetic: str | None = None
+    #: The device or provider that ran it, with taps and without, where there is a choice and the runtime tells.
+    ran_on: str | None = None
+    ran_on_untouched: str | None = None
 
 
 @dataclass
@@ -106,6 +109,44 @@ class Observed:
 
 
 @dataclass
+class Device:
+    """Where and how the runtime ran."""
+
+    #: The kind of processor, such as aarch64.
+    cpu: str | None = None
+    #: The command that reached it, if it is another machine's.
+    remote: str | None = None
+    options: dict[str, str] = field(default_factory=dict)
+    #: The accelerator, provider or delegate that was offered each layer first, and whether the user chose it.
+    first: str | None = None
+    was_asked: bool = False
+    #: Its hardware and its driver, as the runtime names them.
+    name: str | None = None
+    driver: str | None = None
+    #: How many operators it took, with taps and without, as the runtime counts them.
+    taken: int | None = None
+    taken_untouched: int | None = None
+    #: Why it took no more, in the runtime's words.
+    reason: str | None = None
+
+    @property
+    def was_idle(self) -> bool:
+        """Then the check says nothing about the device that the user means."""
+        return self.was_asked and 0 in (self.taken, self.taken_untouched)
+
+    def describe(self) -> str:
+        """All but the kind of processor, as parts of one line."""
+        named = ": ".join(filter(None, [self.first if self.was_asked else None, self.name]))
+        parts = [
+            named,
+            self.driver and f"driver: {self.driver}",
+            self.remote and f"through {self.remote!r}",
+            "with " * bool(self.options) + ", ".join(f"{key}={value}" for key, value in self.options.items()),
+        ]
+        return "; ".join(filter(None, parts))
+
+
+@dataclass
 class CheckResult(Showable):
     model: str
     backend: str
@@ -123,6 +164,8 @@ class CheckResult(Showable):
     notes: list[str] = field(default_factory=list)
     failure: Failure | None = None
     observed: Observed | None = None
+    #: None for a dump.
+    device: Device | None = None
 
     @property
     def verdict(self) -> Literal["ok", "fault", "incomplete"]:
@@ -131,4 +174,5 @@ class CheckResult(Showable):
         unchecked = any(layer.status == "unchecked" for layer in self.layers)
         doubtful = self.untouched == "differs" or not all(region.conclusive for region in self.regions)
         cut_off = self.observed and self.observed.cut_off
-        return "incomplete" if self.failure or cut_off or unchecked or doubtful else "ok"
+        idle = self.device and self.device.was_idle
+        return "incomplete" if self.failure or cut_off or idle or unchecked or doubtful else "ok"

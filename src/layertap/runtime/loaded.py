@@ -2,19 +2,22 @@
 
 import contextlib
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from layertap.backends.base import Backend, Program
-from layertap.base.errors import InputError, RuntimeFailure
+from layertap.backends.base import Backend, Program, Use
+from layertap.base.errors import InputError, LayertapWarning, LinkError, RuntimeFailure
 from layertap.base.files import PathLike
-from layertap.dumps.profile import Profile, Span
+from layertap.base.placement import Placement, joined
+from layertap.dumps.profile import Profile
 from layertap.graph import Array, Layer, Tensor
 from layertap.passes.add_debug import without_debug
 from layertap.runtime.binding import bind_inputs, bind_outputs
 from layertap.runtime.debug_output import Callback, DebugOutput
 from layertap.runtime.network import Network
 from layertap.runtime.partitions import Partition, split
+from layertap.runtime.timing import Timing
 
 if TYPE_CHECKING:
     from layertap.runtime.dump_folder import DumpFolder
@@ -39,8 +42,8 @@ class LoadedNetwork:
 
             self._folder = dump_folder.DumpFolder(dump_dir)
             self._folder.before_loading(network.graph)
-        self._profile, self._spans = Profile(), dict[object, Span]()
         self._programs = self._load(split(self._graph, taps), backend)
+        self._timing = Timing(self._programs)
         self._ends = [(partition.graph.inputs, partition.graph.outputs) for partition, _ in self._programs]
         passed_on = self._input_taps or not set(self._graph.inputs).isdisjoint(self._graph.outputs)
         self._may_alias = bool(passed_on) or not all(program.copies for _, program in self._programs)
@@ -56,15 +59,15 @@ class LoadedNetwork:
 
     def _load(self, partitions: list[Partition], backend: Callable[[str], Backend]) -> list[tuple[Partition, Program]]:
         options = self._options
+        use = Use(options.profiling_enabled, options.import_enabled or options.export_enabled)
         programs: list[tuple[Partition, Program]] = []
         first_of: dict[str, Program] = {}
         with contextlib.ExitStack() as undo:
             for partition in partitions:
                 name = partition.backend
-                program = undo.enter_context(backend(name).load(partition.graph, options.model_options.get(name, {})))
+                own_options = options.model_options.get(name, {})
+                program = undo.enter_context(backend(name).load_for(use, partition.graph, own_options))
                 program.share_state(first_of.setdefault(name, program))
-                if options.profiling_enabled:
-                    program.time_layers()
                 for wanted, option, tensors, own in (
                     (options.import_enabled, "import_enabled", partition.graph.inputs, self._graph.inputs),
                     (options.export_enabled, "export_enabled", partition.graph.outputs, self._graph.outputs),
@@ -80,13 +83,23 @@ class LoadedNetwork:
     @property
     def profile(self) -> Profile | None:
         """The timings of every inference so far, with `profiling_enabled`."""
-        return self._profile if self._options.profiling_enabled else None
+        return self._timing.complete() if self._options.profiling_enabled else None
 
     @property
     def delegated(self) -> list[Layer] | None:
         """The layers that a delegate took, or None if there is no delegate."""
-        lists = [program.delegated for _, program in self._programs if program.delegated is not None]
-        return [layer for taken in lists for layer in taken] if lists else None
+        told = [(partition, program.placement) for partition, program in self._programs if program.placement]
+        taken = [
+            layer
+            for partition, placement in told
+            for layer in partition.graph.operations
+            if placement.ran_on.get(layer.name) == placement.first
+        ]
+        return taken if told else None
+
+    @property
+    def placement(self) -> Placement | None:
+        return joined([program.placement for _, program in self._programs])
 
     @property
     def integer_kernels(self) -> int | None:
@@ -136,6 +149,7 @@ class LoadedNetwork:
         bound_inputs = time.perf_counter()
         targets, named = bind_outputs(self._outputs, outputs, self._options), self._outputs
         exported = {named[name]: array for name, array in targets.items() if self._options.export_enabled}
+        self._warn_of_copies([*(values.values() if self._options.import_enabled else ()), *exported.values()])
         bound_outputs = time.perf_counter()
         if recorded and self._folder:
             self._folder.request(list(values.values()))
@@ -149,10 +163,12 @@ class LoadedNetwork:
             self._emit(partition.taps if recorded else [], values)
         found = {name: values[tensor] if tensor.constant is None else tensor.data for name, tensor in named.items()}
         results_by_name: dict[str, Any] = found | {name: _filled(outputs[name], found[name], name) for name in targets}
-        if recorded and (self._folder or self._options.profiling_enabled):
-            self._time(began, bound_inputs, bound_outputs, starts)
+        if not recorded:
+            self._timing.skip()
+        elif self._folder or self._options.profiling_enabled:
+            self._timing.add(began, bound_inputs, bound_outputs, starts)
         if recorded and self._folder:
-            self._folder.result(list(results_by_name.values()), self._profile)
+            self._folder.result(list(results_by_name.values()), self._timing.profile)
         return results_by_name
 
     def _emit(self, taps: list[Tensor], values: Mapping[Tensor, Array]) -> None:
@@ -160,26 +176,13 @@ class LoadedNetwork:
             layer = self._producers[tensor]
             self._debug.emit(layer, layer.outputs.index(tensor), values[tensor])
 
-    def _time(self, began: float, bound_inputs: float, bound_outputs: float, starts: list[float]) -> None:
-        profile, now = self._profile, time.perf_counter()
-        profile.inference.add(began, now - began)
-        profile.inputs.add(began, bound_inputs - began)
-        profile.outputs.add(bound_inputs, bound_outputs - bound_inputs)
-        profile.execute.add(bound_outputs, now - bound_outputs)
-        for number, (start, (partition, program)) in enumerate(zip(starts, self._programs, strict=True)):
-            operations = partition.graph.operations
-            if program.layer_seconds is None:
-                name = operations[0].name + (f" to {operations[-1].name}" if len(operations) > 1 else "")
-                timed = [(Span(name, "partition", partition.backend), program.seconds)]
-            else:
-                pairs = zip(operations, program.layer_seconds, strict=True)
-                timed = [
-                    (Span(layer.name, "layer", partition.backend, layer.operator, layer.guid), s) for layer, s in pairs
-                ]
-            for position, (span, seconds) in enumerate(timed):
-                self._spans.setdefault((number, position), span).add(start, seconds)
-                start += seconds
-        profile.spans = list(self._spans.values())
+    def _warn_of_copies(self, arrays: list[Array]) -> None:
+        for partition, program in self._programs if arrays else ():
+            if any(array.ctypes.data % program.alignment for array in arrays):
+                message = (
+                    f"{partition.backend} copies arrays that don't start at a multiple of {program.alignment} bytes."
+                )
+                warnings.warn(message, LayertapWarning, stacklevel=4)
 
     def reset(self) -> None:
         """Forget all state: variables and recurrent layers start afresh."""
@@ -187,10 +190,10 @@ class LoadedNetwork:
             program.reset()
 
     def close(self) -> None:
-        if self._folder and self._programs and self._profile.inference.seconds:
-            self._folder.profile(self._profile)
+        if self._folder and self._programs and self._timing.profile.inference.seconds:
+            self._folder.profile(self._timing.complete())
         while self._programs:
-            with contextlib.suppress(RuntimeFailure):
+            with contextlib.suppress(RuntimeFailure, LinkError):
                 self._programs.pop()[1].close()
         self._on_close(self)
 

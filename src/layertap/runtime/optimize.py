@@ -4,6 +4,7 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from layertap.backends.catalog import entry, require_reader
 from layertap.base.errors import InputError, LayertapWarning
@@ -49,6 +50,7 @@ def plan(
     options.validate()
     require_reader(backends, graph.format)
     backends = [name for name in backends if graph.format in entry(name).formats]
+    options = with_package_settings(options, graph, backends)
     graph, earlier_taps = without_debug(graph)
     wanted = _wanted_taps(graph, options)
     _rewrite(graph, options, check_shapes)
@@ -67,6 +69,15 @@ def plan(
     for guid, layer in enumerate(graph.layers):
         layer.guid = guid
     return Network(graph, options, notes)
+
+
+def with_package_settings(options: OptimizerOptions, graph: Graph, backends: Sequence[str]) -> OptimizerOptions:
+    """An nnpackage's settings become options of the backends that take them. The user's own come first."""
+    by_backend = dict(options.model_options)
+    for name in backends if graph.settings else ():
+        if to_options := entry(name).internals.package_options:
+            by_backend[name] = {**to_options(graph.settings), **by_backend.get(name, {})}
+    return replace(options, model_options=by_backend) if graph.settings else options
 
 
 def _rewrite(graph: Graph, options: OptimizerOptions, check_shapes: bool) -> None:

@@ -15,6 +15,7 @@ class Runtime:
 
     With `dump_dir`, each network leaves its graph, timings, inputs and outputs there. With `isolate=False`, real
     runtimes run in this process: nothing is piped, but a crash is this process's crash and there is no time limit.
+    With `remote`, a command that starts Python on another machine, they run there.
     """
 
     def __init__(
@@ -24,9 +25,10 @@ class Runtime:
         isolate: bool = True,
         python: str | None = None,
         timeout: float = DEFAULT_TIMEOUT,
+        remote: str | None = None,
     ) -> None:
         self.dump_dir = dump_dir
-        self._settings = python, timeout, isolate
+        self._settings = python, timeout, isolate, remote
         self._backends: dict[str, Backend] = {}
         self._own = contextlib.ExitStack()
         self._loaded: set[LoadedNetwork] = set()

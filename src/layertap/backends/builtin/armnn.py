@@ -10,7 +10,7 @@ from typing import Any
 from layertap.backends.plugin import Adapter, BadOption, Entry
 from layertap.backends.worker.entry import Internals
 
-_NODE = re.compile(r"LayerName : (.*?)\\lLayerType : (\w+)")
+_NODE = re.compile(r"LayerName : (.*?)\\lLayerType : (\w+)(?:\\lBackendID : (\w+))?")
 _OPERATOR_INDEX = re.compile(r":\d+:(\d+)")
 _MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3}
 
@@ -44,7 +44,7 @@ class ArmNN(Adapter):
     def load(self) -> None:
         import pyarmnn
 
-        compute = self.options.pop("compute", "CpuRef").split(",")
+        compute = self.compute = self.options.pop("compute", "CpuRef").split(",")
         settings = pyarmnn.OptimizerOptions()
         settings.m_ReduceFp32ToFp16 = self._switch("fp16")
         self.refuse_other_options("compute (such as CpuAcc,CpuRef) and fp16")
@@ -57,10 +57,11 @@ class ArmNN(Adapter):
         self.outputs = [parser.GetNetworkOutputBindingInfo(0, name) for name in names]
         self.runtime = pyarmnn.IRuntime(pyarmnn.CreationOptions())
         backends = [pyarmnn.BackendId(name) for name in compute]
-        optimized, _ = pyarmnn.Optimize(network, backends, self.runtime.GetDeviceSpec(), settings)
+        optimized, self.messages = pyarmnn.Optimize(network, backends, self.runtime.GetDeviceSpec(), settings)
         self.workloads = self._workloads(optimized)
         self.id, _ = self.runtime.LoadNetwork(optimized)
-        self.profiler: Any = None
+        if self.facts["timed"]:
+            self.runtime.GetProfiler(self.id).EnableProfiling(True)
 
     def _switch(self, option: str) -> bool:
         value = self.options.pop(option, "0").lower()
@@ -68,12 +69,27 @@ class ArmNN(Adapter):
             raise BadOption(f"The backend option {option} must be true or false, not {value!r}.")
         return value in ("1", "true")
 
-    def _workloads(self, optimized: Any) -> list[int | None]:
-        """The operator behind each of Arm NN's layers. Its profiler lists them in the order of its graph."""
+    def _workloads(self, optimized: Any) -> list[tuple[int | None, str]]:
+        """The operator and backend of each of Arm NN's layers. Its profiler lists them in the order of its graph."""
         with tempfile.NamedTemporaryFile("r", errors="replace", dir=self.facts["scratch"], suffix=".dot") as file:
             optimized.SerializeToDot(os.fspath(file.name))
-            names = [name for name, kind in _NODE.findall(file.read()) if kind not in ("Input", "Output")]
-        return [int(found[-1]) if found else None for found in map(_OPERATOR_INDEX.findall, names)]
+            nodes = [node for node in _NODE.findall(file.read()) if node[1] not in ("Input", "Output")]
+        operators = (_OPERATOR_INDEX.findall(name) for name, _, _ in nodes)
+        return [(int(found[-1]) if found else None, node[2]) for found, node in zip(operators, nodes)]
+
+    def placement(self) -> dict[str, Any] | None:
+        if self.compute == ["CpuRef"]:
+            return None
+        first, present = self.compute[0], sorted(map(str, self.runtime.GetDeviceSpec().GetSupportedBackends()))
+        # An operator's first layer is its kernel, and a later one its activation.
+        by_operator = dict(reversed(self.workloads))
+        ran_on = [by_operator.get(position) for position in range(self.facts["operations"])]
+        if first in present:
+            reason = "\n".join(dict.fromkeys(" ".join(message.split()) for message in self.messages[:4]))
+        else:
+            reason = f"This Arm NN has no {first}, only {', '.join(present)}."
+        taken = ran_on.count(first)
+        return {"first": first, "was_asked": True, "taken": taken, "ran_on": ran_on, "reason": reason or None}
 
     def run(self, inputs: list[Any]) -> list[Any]:
         import pyarmnn
@@ -89,21 +105,18 @@ class ArmNN(Adapter):
     def reset(self) -> None:
         """Arm NN keeps no state."""
 
-    def time_layers(self) -> None:
-        self.profiler = self.runtime.GetProfiler(self.id)
-        self.profiler.EnableProfiling(True)
-
     def layer_seconds(self) -> list[float] | None:
-        if self.profiler is None:
+        if not self.facts["timed"]:
             return None
         import json
 
-        inference = _child(json.loads(self.profiler.as_json())["ArmNN"], "inference_measurements")
+        profiler = self.runtime.GetProfiler(self.id)
+        inference = _child(json.loads(profiler.as_json())["ArmNN"], "inference_measurements")
         events = [event for key, event in _child(inference, "Execute").items() if "Workload_Execute" in key]
         if len(events) != len(self.workloads):
             return None
         seconds = [0.0] * self.facts["operations"]
-        for event, operator in zip(events, self.workloads):
+        for event, (operator, _) in zip(events, self.workloads):
             if operator is not None and operator < len(seconds):
                 clock = _child(event, "Wall clock time_")
                 seconds[operator] += clock["raw"][-1] * _MICROSECONDS[clock["unit"]] / 1e6

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from layertap.backends.base import Backend, Program
-from layertap.backends.process import kill_group
 from layertap.backends.worker.entry import Entry, Internals
+from layertap.backends.worker.process import kill_group
 from layertap.base.errors import InputError, RuntimeFailure
 from layertap.base.files import writing
 
@@ -54,13 +54,15 @@ def run(path, inputs):
 class Command(Backend):
     name = "command"
 
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
+    def __init__(self, timeout: float, remote: str | None) -> None:
+        self._timeout, self.remote = timeout, remote
 
     def version(self) -> str:
         return "your own program"
 
     def load(self, graph: Graph, options: Mapping[str, Any]) -> Program:
+        if self.remote:
+            raise InputError("The command backend's own command reaches the device. Leave --remote out.")
         if unknown := options.keys() - {"run", "inputs"}:
             raise InputError(f"command has no option {min(unknown)!r}. It takes run, and inputs (raw or npy).")
         if not all(place in options.get("run", "") for place in ("{model}", "{inputs}", "{outputs}")):
@@ -170,5 +172,5 @@ ENTRY = Entry(
     summary="A program of yours, such as a script around adb",
     formats=("tflite", "onnx"),
     resizes=False,
-    internals=Internals(rank=90, open=Command),
+    internals=Internals(rank=90, open=Command, only_by_name=True),
 )

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
 from typing import Any
 
+from layertap.backends.builtin import litert_compiled
 from layertap.backends.plugin import Adapter, BadOption, Entry
 from layertap.backends.worker.entry import Internals
 
@@ -26,6 +28,11 @@ def run(path, inputs):
 
 
 class LiteRT(Adapter):
+    @classmethod
+    def chosen(cls, options: dict[str, str], facts: dict[str, Any]) -> type[Adapter]:
+        """The interpreter can neither force float16 nor work on the caller's arrays."""
+        return litert_compiled.Compiled if _is_half(facts["backend"], options) or facts["in_place"] else cls
+
     @staticmethod
     def version() -> str:
         import ai_edge_litert.interpreter
@@ -38,7 +45,11 @@ class LiteRT(Adapter):
         self.lends = self.options.pop("lend", None) is not None
         self.library = self.options.pop("delegate", None)
         if self.library is None:
-            self.refuse_other_options("num_threads, and delegate=PATH with that delegate's own options")
+            known = "num_threads, and delegate=PATH with that delegate's own options"
+            if self.facts["backend"] == "xnnpack":
+                self.one_of("precision", ("f16", "f32"), "f32")
+                known = f"precision, {known}"
+            self.refuse_other_options(known)
         self.reset()
 
     def reset(self) -> None:
@@ -97,9 +108,24 @@ class LiteRT(Adapter):
         except ValueError:  # An empty tensor has no memory to view.
             return self.interpreter.get_tensor(index)
 
-    def delegated(self) -> list[int] | None:
+    def placement(self) -> dict[str, Any] | None:
         if self.library is None and self.facts["backend"] != "xnnpack":
             return None
+        name = "XNNPACK" if self.library is None else os.path.basename(self.library)
+        taken = self._delegated()
+        if self.library is not None and self.facts["backend"] == "xnnpack":
+            # XNNPACK takes what the vendor's delegate leaves, and its nodes look the same.
+            taken = self._without_xnnpack()._delegated()
+        ran_on = [name if position in taken else "CPU" for position in range(self.facts["operations"])]
+        return {"first": name, "was_asked": self.library is not None, "taken": len(taken), "ran_on": ran_on}
+
+    def _without_xnnpack(self) -> LiteRT:
+        other = copy.copy(self)
+        other.facts = {**self.facts, "backend": "litert"}
+        other.reset()
+        return other
+
+    def _delegated(self) -> set[int]:
         # There is no public list of nodes. A delegate's nodes come after the model's; walk back through each.
         nodes = self.interpreter._interpreter
         count = self.facts["operations"]
@@ -112,10 +138,17 @@ class LiteRT(Adapter):
                 if tensor not in boundary and tensor in producers and producers[tensor] not in taken:
                     taken.add(producers[tensor])
                     pending += nodes.NodeInputs(producers[tensor]).tolist()
-        return sorted(taken)
+        return taken
+
+
+def _is_half(backend: str, options: dict[str, str]) -> bool:
+    """With a vendor's delegate, every option is that delegate's."""
+    return backend == "xnnpack" and options.get("precision") == "f16" and "delegate" not in options
 
 
 def reproducer(name: str, options: dict[str, str]) -> str:
+    if _is_half(name, options):
+        return litert_compiled.reproducer(name, options)
     own = dict(options)
     threads, library = int(own.pop("num_threads", 1)), own.pop("delegate", None)
     load = delegates = ""

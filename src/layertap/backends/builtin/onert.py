@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
 import math
 import os
-from typing import Any, NamedTuple
+import re
+from typing import Any, Iterator, NamedTuple
 
 from layertap.backends.plugin import Adapter, Entry
 from layertap.backends.worker.entry import Internals
 
 _TYPES = {0: "float32", 1: "int32", 2: "uint8", 3: "bool", 4: "uint8", 5: "int64", 6: "int8", 7: "int16"}
 
+#: The settings of an nnpackage that bear on results. onert also reads them from the environment.
+_SETTING = re.compile(
+    r"OP_BACKEND_\w+|EXECUTOR|(NUM|RUY|XNNPACK)_THREADS|FP16_ENABLE|ACL_LAYOUT|CPU_MEMORY_PLANNER|USE_SCHEDULER"
+)
+
 _REPRODUCER = """\
 import ctypes
 import importlib.util
-
+{settings}
 
 def run(path, inputs):
     folder = importlib.util.find_spec("onert").submodule_search_locations[0]
@@ -58,6 +65,30 @@ def _library() -> Any:
     return ctypes.CDLL(os.path.join(next(iter(package.submodule_search_locations)), "native", "libonert.so"))
 
 
+def _why_absent(backend: str) -> str | None:
+    import ctypes
+
+    name = f"libbackend_{backend}.so"
+    packaged = os.path.join(os.path.dirname(_library()._name), "nnfw", "backend", name)
+    try:
+        ctypes.CDLL(packaged if os.path.exists(packaged) else name)
+    except OSError as error:
+        return str(error)
+    return None
+
+
+@contextlib.contextmanager
+def _in_environment(settings: dict[str, str]) -> Iterator[None]:
+    before = {key: os.environ[key] for key in settings if key in os.environ}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for key in settings:
+            del os.environ[key]
+        os.environ.update(before)
+
+
 class Onert(Adapter):
     in_place = True
     handle = None
@@ -72,15 +103,34 @@ class Onert(Adapter):
     def load(self) -> None:
         import ctypes
 
-        backends = self.options.pop("backends", "cpu")
-        self.refuse_other_options("backends (such as ruy;cpu)")
+        self.backends = self.options.pop("backends", "cpu")
+        self.settings = {key: self.options.pop(key) for key in list(self.options) if _SETTING.fullmatch(key)}
+        self.refuse_other_options("backends (such as ruy;cpu), and a package's settings, such as EXECUTOR")
         self.library, self.handle = _library(), ctypes.c_void_p()
-        self.library.nnfw_create_session(ctypes.byref(self.handle))
-        self._call("load_model_from_file", os.fsencode(self.model))
-        self._call("set_available_backends", backends.encode())
-        self._call("prepare")
+        with _in_environment(self.settings):
+            self.library.nnfw_create_session(ctypes.byref(self.handle))
+            self._call("load_model_from_file", os.fsencode(self.model))
+            self._call("set_available_backends", self.backends.encode())
+            self._call("prepare")
         self.inputs = [self._info("input", position) for position in range(len(self.facts["inputs"]))]
         self.outputs = [self._info("output", position) for position in range(len(self.facts["outputs"]))]
+
+    def placement(self) -> dict[str, Any] | None:
+        """It gives every layer to the first backend whose library loads, unless a setting says otherwise."""
+        names = self.backends.split(";")
+        if names[0] == "cpu":
+            return None
+        reasons = {name: _why_absent(name) for name in names}
+        count = self.facts["operations"]
+        by_setting = any(key.startswith("OP_BACKEND") or key == "USE_SCHEDULER" for key in self.settings)
+        runner = self.settings.get("OP_BACKEND_ALLOPS") or next(name for name in names if reasons[name] is None)
+        return {
+            "first": names[0],
+            "was_asked": True,
+            "taken": count if reasons[names[0]] is None and names[0] in (runner, *self.settings.values()) else 0,
+            "ran_on": [] if by_setting else [runner] * count,
+            "reason": reasons[names[0]],
+        }
 
     def __del__(self) -> None:
         if self.handle:
@@ -130,7 +180,14 @@ class Onert(Adapter):
 
 
 def reproducer(options: dict[str, str]) -> str:
-    return _REPRODUCER.format(backends=options.get("backends", "cpu").encode())
+    settings = "".join(f"\nos.environ[{key!r}] = {value!r}" for key, value in options.items() if key != "backends")
+    return _REPRODUCER.format(backends=options.get("backends", "cpu").encode(), settings=settings and settings + "\n")
+
+
+def _package_options(settings: dict[str, str]) -> dict[str, str]:
+    """Any other setting only makes onert write logs and files."""
+    options = {key: value for key, value in settings.items() if _SETTING.fullmatch(key)}
+    return {**options, "backends": settings["BACKENDS"]} if "BACKENDS" in settings else options
 
 
 ENTRY = Entry(
@@ -142,5 +199,5 @@ ENTRY = Entry(
     install='pip install ".[one]" in the clone',
     resizes=False,
     needs_file=True,
-    internals=Internals(rank=60, reads_circle=True),
+    internals=Internals(rank=60, reads_circle=True, package_options=_package_options),
 )

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import os
 import re
 import tempfile
 from typing import Any
 
+from layertap.backends.builtin import onnxruntime_providers as providers
+from layertap.backends.builtin.onnxruntime_names import Names
 from layertap.backends.plugin import Adapter, BadOption, Entry
 from layertap.backends.worker.entry import Internals
+from layertap.backends.worker.native_log import listening
 
 _LEVELS = {
     "disable": "ORT_DISABLE_ALL",
@@ -18,7 +22,12 @@ _LEVELS = {
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
-_ERRORS_ONLY = 3
+_VERBOSE, _WARNINGS, _ERRORS_ONLY = 0, 2, 3
+_OUR_OPTIONS = ("level", "providers", "num_threads", "arena")
+_COMPLAINT = re.compile(r".*\[[EW]:onnxruntime[^\]]*\] (.*)")
+_ALWAYS_SAID = re.compile(
+    "not assigned to the preferred|Rerunning with verbose|ALLOW_SOFTWARE_ADAPTER|Removing initial"
+)
 # A node's operator is its field 4: this tag, the length, and the name.
 _INTEGER_KERNEL = (
     rb"\x22([\x01-\x30])(?=((?:QLinear|QGemm|ConvInteger|MatMulInteger|DynamicQuantizeMatMul|MatMulNBits)\w*))"
@@ -27,7 +36,7 @@ _INTEGER_KERNEL = (
 _REPRODUCER = """\
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime as ort
-
+{helper}
 
 def run(path, inputs):
     options = ort.SessionOptions()
@@ -48,27 +57,47 @@ def _runtime() -> Any:
 
 
 class OnnxRuntime(Adapter):
+    in_place = True
+
     @staticmethod
     def version() -> str:
         return str(_runtime().__version__)
 
     def load(self) -> None:
-        self.threads = self.whole_number("num_threads", 1)
-        self.level = self.options.pop("level", "all")
-        if self.level not in _LEVELS:
-            raise BadOption(f"The backend option level must be one of {', '.join(_LEVELS)}, not {self.level!r}.")
-        self.arena = self.options.pop("arena", "on")
-        if self.arena not in ("on", "off"):
-            raise BadOption(f"The backend option arena must be on or off, not {self.arena!r}.")
-        self.providers = [_provider(name) for name in self.options.pop("providers", "CPU").split(",")]
-        self.entries = {key: self.options.pop(key) for key in list(self.options) if "." in key}
-        self.refuse_other_options(
-            "level, providers, num_threads, arena, and its own configuration keys, such as session.x64quantprecision"
-        )
+        self.threads = self.whole_number("num_threads", 1) if self.options.get("num_threads") != "0" else 0
+        self.level = self.one_of("level", list(_LEVELS), "all")
+        self.arena = self.one_of("arena", ("on", "off"), "on")
+        names, self.entries, own = _split(self.options)
+        self.on_cpu = providers.short(names[0]).lower() == "cpu"
+        if self.on_cpu and own:
+            raise BadOption(
+                f"onnxruntime has no option {next(iter(own))!r}. It takes {', '.join(_OUR_OPTIONS)}, its own "
+                "configuration keys, such as session.x64quantprecision, and those of the first of the providers."
+            )
+        self.providers = [providers.find(_runtime(), name, {} if at else own) for at, name in enumerate(names)]
         self.optimized: bytes | None = None
-        session = self._session_that_saves(self.facts["scratch"]) if self.facts["keep_optimized"] else None
-        self.inference = session or _runtime().InferenceSession(self.model, self._settings(), self.providers)
-        self.inference.disable_fallback()
+        self.times_late = self.facts["timed"]
+        saves = self.facts["keep_optimized"] and not self.times_late
+        self.inference = (self._session_that_saves(self.facts["scratch"]) if saves else None) or self._session()
+
+    def _session(self) -> Any:
+        settings = self._settings()
+        if self.times_late:
+            self.profile_folder = tempfile.TemporaryDirectory(prefix="layertap-")
+            settings.enable_profiling = True
+            settings.profile_file_prefix = os.path.join(self.profile_folder.name, "profile")
+        if self.on_cpu:
+            return self._open(settings)
+        settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        tells = hasattr(_runtime().InferenceSession, "get_provider_graph_assignment_info")
+        settings.log_severity_level = _WARNINGS if tells else _VERBOSE
+        with listening(self.facts["isolated"]) as self.log:
+            return self._open(settings)
+
+    def _open(self, settings: Any) -> Any:
+        inference = providers.session(_runtime(), self.model, settings, self.providers)
+        inference.disable_fallback()
+        return inference
 
     def _settings(self) -> Any:
         settings = _runtime().SessionOptions()
@@ -82,7 +111,7 @@ class OnnxRuntime(Adapter):
 
     def _session_that_saves(self, scratch: str) -> Any:
         """A session, which leaves its optimized model without the weights in `self.optimized`. None if it can't."""
-        if self.providers != ["CPUExecutionProvider"]:
+        if not self.on_cpu:
             # Other providers compile parts of the model, which can't be saved.
             return None
         settings = self._settings()
@@ -93,7 +122,7 @@ class OnnxRuntime(Adapter):
             with contextlib.suppress(OSError):
                 os.symlink(os.devnull, os.path.join(folder, "weights"))
             try:
-                session = _runtime().InferenceSession(self.model, settings, self.providers)
+                session = self._open(settings)
             except Exception:  # Its errors share no base. If the model is to blame, a plain load will say so.
                 return None
             with open(settings.optimized_model_filepath, "rb") as file:
@@ -101,10 +130,57 @@ class OnnxRuntime(Adapter):
         return session
 
     def run(self, inputs: list[Any]) -> list[Any]:
+        self.inference = self.inference or self._session()
         feeds = {tensor["name"]: values for tensor, values in zip(self.facts["inputs"], inputs)}
         outputs = self.inference.run(None, feeds)
         # A sequence comes as a list, a map as a dict, and text as an array of objects.
         return [values if hasattr(values, "dtype") and not values.dtype.hasobject else None for values in outputs]
+
+    def run_into(self, inputs: list[Any], targets: list[Any]) -> list[Any]:
+        self.inference = self.inference or self._session()
+        binding = self.inference.io_binding()
+        for tensor, values in zip(self.facts["inputs"], inputs):
+            binding.bind_cpu_input(tensor["name"], values)
+        for output, target in zip(self.inference.get_outputs(), targets):
+            if target is None:
+                binding.bind_output(output.name)
+            else:
+                binding.bind_output(output.name, "cpu", 0, target.dtype, target.shape, target.ctypes.data)
+        self.inference.run_with_iobinding(binding)
+        return [
+            (result.numpy() if result.is_tensor() else None) if target is None else target
+            for result, target in zip(binding.get_outputs(), targets)
+        ]
+
+    def late_layer_seconds(self) -> list[list[float] | None]:
+        """A session can't time again once it has told, so the next inference starts a new one."""
+        if self.inference is None:
+            return []
+        with self.profile_folder, open(self.inference.end_profiling(), encoding="utf-8", errors="replace") as file:
+            self.inference, text = None, file.read()
+        try:
+            return Names(self.facts["layers"]).seconds(json.loads(text, strict=False))
+        except ValueError:  # It doesn't escape the quotes in a node's name.
+            return []
+
+    def placement(self) -> dict[str, Any] | None:
+        if self.on_cpu:
+            return None
+        first = self.providers[0]
+        assigned = [(providers.short(name), node) for name, node in providers.assigned(self.inference, self.log)]
+        name, ran_on = providers.short(first.name), Names(self.facts["layers"]).ran_on(assigned)
+        said = (found[1][:300] for found in map(_COMPLAINT.match, self.log) if found)
+        complaints = [line for line in dict.fromkeys(said) if not _ALWAYS_SAID.search(line)]
+        device, driver = providers.hardware(first)
+        return {
+            "first": name,
+            "was_asked": True,
+            "taken": sum(provider == name for provider, _ in assigned),
+            "ran_on": ran_on,
+            "reason": providers.without_device(first) or "\n".join(complaints[:4]) or None,
+            "device": device,
+            "driver": driver,
+        }
 
     def reset(self) -> None:
         """An ONNX model has no state."""
@@ -120,28 +196,38 @@ class OnnxRuntime(Adapter):
         return self.optimized
 
 
-def _provider(name: str) -> str:
-    available = _runtime().get_available_providers()
-    for provider in available:
-        if name.strip().lower() in (provider.lower(), provider.lower().replace("executionprovider", "")):
-            return provider
-    raise BadOption(f"This ONNX Runtime has no provider {name!r}. It has: {', '.join(available)}.")
+def _split(options: dict[str, str]) -> tuple[list[str], dict[str, str], dict[str, str]]:
+    """The providers, the session's configuration, whose keys have a dot, and the first provider's options."""
+    others = {key: value for key, value in options.items() if key not in _OUR_OPTIONS}
+    entries = {key: others.pop(key) for key in list(others) if "." in key}
+    return options.get("providers", "CPU").split(","), entries, others
+
+
+def _is_shared_out(options: dict[str, str]) -> bool:
+    return providers.short(_split(options)[0][0]).lower() != "cpu"
 
 
 def reproducer(options: dict[str, str]) -> str:
-    names = options.get("providers", "cpu").split(",")
-    wanted = [re.sub("executionprovider$", "", name.strip().lower()) for name in names]
-    chosen = f"[p for name in {wanted!r} for p in ort.get_available_providers() if p.lower()[:-17] == name]"
-    entries = [
-        f"\n    options.add_session_config_entry({key!r}, {value!r})" for key, value in options.items() if "." in key
-    ]
+    names, entries, own = _split(options)
+    lines = [f"options.add_session_config_entry({key!r}, {value!r})" for key, value in entries.items()]
     if options.get("arena") == "off":
-        entries.append("\n    options.enable_cpu_mem_arena = False")
+        lines.append("options.enable_cpu_mem_arena = False")
+    helper, chosen = "", repr([providers.CPU])
+    if _is_shared_out(options):
+        helper, chosen = providers.SCRIPT, "providers or None"
+        # The CPU takes the rest whether it is listed or not.
+        wanted = [name.strip() for name in names if providers.short(name).lower() != "cpu"]
+        calls = (
+            f"add(options, {name!r}, {providers.with_defaults(name, {} if at else own)!r})"
+            for at, name in enumerate(wanted)
+        )
+        lines.append(f"providers = {' + '.join(calls)}")
     return _REPRODUCER.format(
+        helper=helper,
         level=_LEVELS[options.get("level", "all")],
         threads=int(options.get("num_threads", 1)),
-        entries="".join(entries),
-        providers='["CPUExecutionProvider"]' if wanted == ["cpu"] else chosen,
+        entries="".join(f"\n    {line}" for line in lines),
+        providers=chosen,
     )
 
 
@@ -174,6 +260,8 @@ ENTRY = Entry(
         # An arena would keep each piece's memory until the last one is done.
         piece_options={"arena": "off"},
         maps_weights=True,
+        infers_shapes=True,
+        tells_by_name=_is_shared_out,
         prefers_unsigned=True,
     ),
 )

@@ -83,5 +83,5 @@ ENTRY = Entry(
     name=Reference.name,
     summary="layertap's exact arithmetic",
     formats=("tflite", "onnx"),
-    internals=Internals(rank=0, open=lambda timeout: Reference()),
+    internals=Internals(rank=0, open=lambda timeout, remote: Reference()),
 )

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import abc
-from typing import Any
+from typing import Any, Sequence
 
 
 class BadOption(Exception):
     """A backend option that the user must mend; no fault of the runtime."""
+
+
+class Refusal(Exception):
+    """A runtime's refusal, whose reason the adapter has already picked from the log."""
 
 
 class Adapter(abc.ABC):
@@ -20,9 +24,18 @@ class Adapter(abc.ABC):
 
     #: Whether the runtime reads and writes arrays where they lie. If so, the model has `run_into(inputs, targets)`.
     in_place = False
+    #: It copies an array all the same if its address is no multiple of this.
+    alignment = 1
+    #: Whether times by layer come from `late_layer_seconds`, and not after each inference.
+    times_late = False
 
     def __init__(self, model: str | bytes, options: dict[str, str], facts: dict[str, Any]) -> None:
         self.model, self.options, self.facts = model, dict(options), facts
+
+    @classmethod
+    def chosen(cls, options: dict[str, str], facts: dict[str, Any]) -> type[Adapter]:
+        """The class that loads this model, for a runtime that has more than one interface."""
+        return cls
 
     @staticmethod
     @abc.abstractmethod
@@ -41,8 +54,12 @@ class Adapter(abc.ABC):
     def reset(self) -> None:
         """Forget all state."""
 
-    def delegated(self) -> list[int] | None:
-        """The operators that a delegate took, or None if there is no delegate."""
+    def placement(self) -> dict[str, Any] | None:
+        """Who runs what, or None if nothing but the runtime's own kernels could.
+
+        The keys are the fields of `base.placement.Placement`, but "ran_on" is a list by operator, with None where the
+        runtime doesn't tell.
+        """
         return None
 
     def integer_kernels(self) -> int | None:
@@ -57,11 +74,19 @@ class Adapter(abc.ABC):
         """What the runtime says that it computes float32 layers in, if that is something else."""
         return None
 
-    def time_layers(self) -> None:  # noqa: B027
-        """Time each operator from now on, if the runtime can."""
-
     def layer_seconds(self) -> list[float] | None:
+        """Each operator's time in the latest inference, if `facts["timed"]` and the runtime can tell."""
         return None
+
+    def late_layer_seconds(self) -> list[list[float] | None]:
+        """The same for every inference since the last call, from a runtime that tells only when it stops timing."""
+        return []
+
+    def one_of(self, option: str, choices: Sequence[str], default: str) -> str:
+        value = self.options.pop(option, default)
+        if value not in choices:
+            raise BadOption(f"The backend option {option} must be one of {', '.join(choices)}, not {value!r}.")
+        return value
 
     def whole_number(self, option: str, default: int) -> int:
         value = str(self.options.pop(option, default))

@@ -14,8 +14,8 @@ class Internals:
 
     #: Its place in lists. Backends without one come last, by name.
     rank: int = 1000
-    #: For a backend with no adapter: makes the `Backend`, given the time limit.
-    open: Callable[[float], Any] | None = None
+    #: For a backend with no adapter: makes the `Backend`, given the time limit and `--remote`.
+    open: Callable[[float, str | None], Any] | None = None
     #: A module, and the interpreter to use if this one lacks it.
     system_python: tuple[str, str] | None = None
     #: Whether it reads Circle, ONE's variant of TFLite.
@@ -28,6 +28,14 @@ class Internals:
     piece_options: dict[str, str] | None = None
     #: Whether it maps the weights that lie beside an ONNX file, so that a file suits it better than bytes.
     maps_weights: bool = False
+    #: Whether it works out the shapes of added ONNX outputs by itself.
+    infers_shapes: bool = False
+    #: From its options, whether it tells of layers by name even when it isn't timing them. None if it never does.
+    tells_by_name: Callable[[dict[str, str]], bool] | None = None
+    #: From an nnpackage's settings, the options that apply them. None if they are not for this runtime.
+    package_options: Callable[[dict[str, str]], dict[str, str]] | None = None
+    #: Whether it is asked only when it is named, as it needs an option or a device.
+    only_by_name: bool = False
     #: Whether it is fastest on uint8 activations, so that `quant` should turn int8 ones into those.
     prefers_unsigned: bool = False
 

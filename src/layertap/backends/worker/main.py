@@ -6,7 +6,7 @@ import contextlib
 import importlib.util
 import os
 import sys
-from typing import Any
+from typing import Any, Callable
 
 from . import wire
 from .service import Service
@@ -15,6 +15,16 @@ _PR_SET_PDEATHSIG, _SIGKILL = 1, 9
 
 
 def main(file: str, adapter: str, die_with_parent: str) -> None:
+    _serve(lambda: getattr(_run_file(file), adapter), bool(die_with_parent))
+
+
+def from_parcel(sources: dict[str, str], adapter: str) -> None:
+    from .parcel import BACKEND
+
+    _serve(lambda: getattr(importlib.import_module(BACKEND), adapter), die_with_parent=True)
+
+
+def _serve(find_adapter: Callable[[], Any], die_with_parent: bool) -> None:
     if die_with_parent and sys.platform == "linux":
         # A runtime stuck in native code would never notice that its input has closed.
         import ctypes
@@ -23,7 +33,7 @@ def main(file: str, adapter: str, die_with_parent: str) -> None:
     # Runtimes print what they like: keep the real standard output for replies.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    service = Service(lambda: getattr(_run_file(file), adapter))
+    service = Service(find_adapter)
     # Import the runtime while the caller is still busy. If that fails, the first request says why.
     service.start()
     with contextlib.suppress(EOFError, BrokenPipeError):
@@ -35,7 +45,7 @@ def main(file: str, adapter: str, die_with_parent: str) -> None:
             if request["action"] == "unload" and not service.models:
                 _give_back_memory()
     # Let delegates release their devices, then skip the interpreter's slow shutdown.
-    service.models.clear()
+    service.close()
     os._exit(0)
 
 

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import platform
 import time
 from typing import Any, Callable, Sequence
 
 from . import spill
-from .adapter import Adapter, BadOption
+from .adapter import Adapter, BadOption, Refusal
 
 
 class Service:
+    alive = True
+
     def __init__(self, find_adapter: Callable[[], type[Adapter]]) -> None:
         self.models: dict[int, Adapter] = {}
         self._find_adapter = find_adapter
         self._version: str | None = None
 
-    def start(self) -> dict[str, str] | None:
+    def start(self) -> dict[str, Any] | None:
         """Import the runtime, unless that is done. If it can't be, returns the reply that says why."""
         if self._version is None:
             try:
@@ -26,6 +29,9 @@ class Service:
             except Exception as error:  # A broken install fails in any way.
                 return _refusal(error)
         return None
+
+    def close(self) -> None:
+        self.models.clear()
 
     def answer(self, request: dict[str, Any], arrays: Sequence[Any]) -> tuple[dict[str, Any], list[Any]]:
         failure = self.start()
@@ -41,15 +47,18 @@ class Service:
     def _act(self, request: dict[str, Any], arrays: list[Any]) -> tuple[dict[str, Any], list[Any]]:
         action = request["action"]
         if action == "version":
-            return {"version": self._version}, []
+            return {"version": self._version, "cpu": platform.machine()}, []
         handle = request["handle"]
         if action == "load":
-            new = self._adapter(request["path"] or arrays[0], request["options"], request["facts"])
+            options, facts = request["options"], request["facts"]
+            new = self._adapter.chosen(options, facts)(request["path"] or arrays[0], options, facts)
             new.load()
             self.models[handle] = new
             return {
-                "delegated": new.delegated(),
+                "placement": new.placement(),
                 "in_place": new.in_place,
+                "alignment": new.alignment,
+                "times_late": new.times_late,
                 "precision": new.precision(),
                 "integer_kernels": new.integer_kernels(),
             }, []
@@ -64,10 +73,10 @@ class Service:
         if action == "optimized_model":
             content = self.models[handle].optimized_model(request["scratch"])
             return {}, [] if content is None else [content]
+        if action == "late_layer_seconds":
+            return {"seconds": self.models[handle].late_layer_seconds()}, []
         if action == "reset":
             self.models[handle].reset()
-        elif action == "time_layers":
-            self.models[handle].time_layers()
         else:
             self.models.pop(handle, None)
         return {}, []
@@ -87,5 +96,6 @@ def _run(model: Any, inputs: list[Any], targets: list[Any] | None) -> tuple[dict
     return {"seconds": seconds, "layer_seconds": model.layer_seconds(), "absent": absent}, arrays
 
 
-def _refusal(error: Exception) -> dict[str, str]:
-    return {"error": "refused", "reason": str(error).strip() or type(error).__name__}
+def _refusal(error: Exception) -> dict[str, Any]:
+    reason = str(error).strip() or type(error).__name__
+    return {"error": "refused", "reason": reason, "is_whole": isinstance(error, Refusal)}

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from typing import IO, Any, Sequence
+from typing import Any, Sequence
 
 _MARK = b"layertap "
 
 
-def send(stream: IO[bytes], message: dict[str, Any], arrays: Sequence[Any] = ()) -> None:
+def send(stream: Any, message: dict[str, Any], arrays: Sequence[Any] = ()) -> None:
     listed = [None if isinstance(item, bytes) else [item.dtype.str, item.shape] for item in arrays]
     payloads = [item if isinstance(item, bytes) else item.ravel().view("u1").data for item in arrays]
     header = {**message, "arrays": listed, "sizes": [len(payload) for payload in payloads]}

@@ -9,7 +9,7 @@ from layertap.dialects import dialect
 from layertap.judging.fault import output_names
 from layertap.judging.layer_record import LayerRecord
 from layertap.judging.measure import Measure, unit
-from layertap.results.check import CheckResult, Failure, LayerResult, Region, WorstElement, worse_untouched
+from layertap.results.check import CheckResult, Device, Failure, LayerResult, Region, WorstElement, worse_untouched
 
 
 def assemble(model: str, backend: str, checked: CheckedModel) -> CheckResult:
@@ -22,6 +22,7 @@ def assemble(model: str, backend: str, checked: CheckedModel) -> CheckResult:
         result.notes.append(
             f"Integer kernels that the runtime chose: {untouched} without taps, and {tapped} with them."
         )
+    result.device = _device(main)
     for graph in checked.graphs:
         result.findings += [fault.finding(graph.subgraph) for fault in graph.faults]
         result.layers += _layers(graph, backend)
@@ -36,6 +37,22 @@ def assemble(model: str, backend: str, checked: CheckedModel) -> CheckResult:
         )
     result.layers = in_order(result.layers, main.subgraph)
     return result
+
+
+def _device(main: CheckedGraph) -> Device | None:
+    tapped, run = main.judgement.facts.placement, main.judgement.last_untouched
+    if tapped is None:
+        return None
+    untouched = run.placement if run else None
+    return Device(
+        first=tapped.first,
+        was_asked=tapped.was_asked,
+        name=tapped.device,
+        driver=tapped.driver,
+        taken=tapped.taken,
+        taken_untouched=untouched.taken if untouched else None,
+        reason=(untouched.reason if untouched and untouched.is_idle else None) or tapped.reason,
+    )
 
 
 def in_order(layers: list[LayerResult], main: int) -> list[LayerResult]:
@@ -61,8 +78,11 @@ def _layers(graph: CheckedGraph, backend: str) -> Iterator[LayerResult]:
     for layer, record in judgement.records.items():
         result = _measured(record, graph.subgraph)
         result._view = views.get(layer.index, record.view)
-        if judgement.facts.delegated is not None:
-            result.delegated = layer in judgement.facts.delegated
+        if tapped := judgement.facts.placement:
+            result.ran_on = tapped.ran_on.get(layer.name)
+            result.delegated = None if result.ran_on is None else result.ran_on == tapped.first
+        if judgement.last_untouched and (untouched := judgement.last_untouched.placement):
+            result.ran_on_untouched = untouched.ran_on.get(layer.name)
         unchecked = record.why_unchecked
         if not judgement.samples and not record.note:
             unchecked = "the runtime gave no result"

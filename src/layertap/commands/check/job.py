@@ -19,6 +19,7 @@ from layertap.judging.maps import cells_for
 from layertap.judging.measure import Tolerance
 from layertap.probing.probe import Suspect
 from layertap.results.drawing import Block
+from layertap.runtime.optimize import with_package_settings
 from layertap.runtime.options import OptimizerOptions
 from layertap.runtime.runtime import Runtime
 
@@ -51,13 +52,15 @@ def open_job(
         model_options={} if name == RECORDING else {name: options.backend_options or {}},
     )
     settings.validate()
-    with Runtime(python=options.python, timeout=options.timeout) as runtime:
+    with Runtime(python=options.python, timeout=options.timeout, remote=options.remote) as runtime:
         if isinstance(backend, Backend):
             runtime.adopt(backend)
         if name != RECORDING:
             # Its worker starts while the model is read.
             runtime.backend(name)
         label, graph = load(model, options)
+        if name != RECORDING:
+            settings = with_package_settings(settings, graph, [name])
         numbers = subgraph_numbers(graph)
         blocks = outline(numbers)
         cells = cells_for(len(blocks)) if options.details else 0

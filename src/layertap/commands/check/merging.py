@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from layertap.results.check import CheckResult, LayerResult, Region, worse_untouched
+from layertap.results.check import CheckResult, Device, LayerResult, Region, worse_untouched
 
 _STATUS_ORDER = ("unobserved", "ok", "unchecked", "fault")
 
@@ -33,9 +33,16 @@ def merged(first: CheckResult, second: CheckResult, offset: int) -> CheckResult:
         regions=[regions[place] for place in sorted(regions)],
         notes=list(dict.fromkeys(first.notes + second.notes)),
         failure=first.failure or second.failure,
+        device=_busier(first.device, second.device),
     )
     result._outline = first._outline
     return result
+
+
+def _busier(first: Device | None, second: Device | None) -> Device | None:
+    """A device is idle only if it took nothing of any part."""
+    told = [device for device in (first, second) if device]
+    return max(told, key=lambda device: (bool(device.first), not device.was_idle, device.taken or 0), default=None)
 
 
 def _severity(layer: LayerResult) -> tuple[int, bool, float]:

@@ -1,16 +1,17 @@
 """The check of a whole model in this process: on a backend, or from a dump."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from layertap.backends.catalog import entry
 from layertap.commands.check.assemble import assemble
 from layertap.commands.check.bodies import with_bodies
 from layertap.commands.check.dump_next import dump_next
 from layertap.commands.check.job import Job
 from layertap.commands.check.steps import CheckedGraph, check_dump, check_live
 from layertap.dialects import is_stateful
-from layertap.results.check import CheckResult, Observed
+from layertap.results.check import CheckResult, Device, Observed
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,11 @@ def _on_backend(job: Job) -> Checked:
         main = check_live(suspect, job.graph, job.numbers[job.graph], job.samples, job.rules)
         model = with_bodies(main, suspect, job.numbers, job.rules)
         checked = Checked(assemble(job.label, suspect.backend, model), model.graphs)
-    failure = checked.result.failure
-    if failure is None or failure.kind == "refused":
-        checked.result.runtime = suspect.runtime.backend(suspect.backend).version()
+    result, backend = checked.result, suspect.runtime.backend(suspect.backend)
+    options = {key: str(value) for key, value in suspect.options.model_options[suspect.backend].items()}
+    result.device = replace(result.device or Device(), remote=backend.remote, options=options)
+    if result.failure is None or result.failure.kind == "refused":
+        result.runtime, result.device.cpu = backend.version(), backend.cpu()
     return checked
 
 
@@ -73,6 +76,8 @@ def _notes(job: Job, result: CheckResult) -> list[str]:
     graph, notes = job.graph, []
     if graph.other_entries:
         notes.append(f"Other signatures were not checked: {', '.join(graph.other_entries)}. Use --signature.")
+    if graph.settings and not result.observed and not entry(result.backend).internals.package_options:
+        notes.append(f"The package's settings are for onert, and {result.backend} has no use for them.")
     carried_over = job.rules.stateful and result.samples > 1
     if any(map(is_stateful, graph.operations)) and not carried_over and not result.failure:
         notes.append("The model has state. To check that it is carried over, give several samples and --stateful.")

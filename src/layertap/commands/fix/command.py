@@ -81,7 +81,7 @@ def fix(
     result.proved_samples, result.held_out = len(proved), searched != proved
     say = chosen.progress or (lambda _: None)
     with contextlib.ExitStack() as stack:
-        setup = Setup(name, chosen.backend_options or {}, chosen.python, chosen.timeout)
+        setup = Setup(name, chosen.backend_options or {}, chosen.python, chosen.timeout, chosen.remote)
         suspects = [setup.apart(stack) for _ in range(chosen.jobs or 1)]
         fast, result.runtime = setup.fast(graph.format, stack), suspects[0].runtime.backend(name).version()
         say("Measuring the model")

@@ -83,7 +83,7 @@ def quant(
     scores = class_scores(pair, chosen.labels is not None)
     labels = labels_for(graph, scores, chosen.labels, data, names[0])
     result = QuantResult(names[0], name, names[1] if names[1:] else None, inputs=data.describe())
-    setup = Setup(name, chosen.backend_options or {}, chosen.python, chosen.timeout)
+    setup = Setup(name, chosen.backend_options or {}, chosen.python, chosen.timeout, chosen.remote)
     total = Tally()
     with contextlib.ExitStack() as stack:
         setup, bench, fast = _opened(result, pair, setup, may_fall_back=backend is None, stack=stack)

@@ -24,11 +24,14 @@ class Setup:
     backend_options: Mapping[str, Any]
     python: str | None
     timeout: float
+    remote: str | None = None
 
     def suspects(self, format: str, stack: contextlib.ExitStack) -> tuple[Suspect, Suspect]:
         """For the quantized model, and for float ones. The default runtime runs here, where no tensor is piped."""
         fast = self.fast(format, stack)
-        is_default = entry(self.backend).name == fast.backend and not self.python and not self.backend_options
+        is_default = entry(self.backend).name == fast.backend and not (
+            self.python or self.remote or self.backend_options
+        )
         return fast if is_default else self.apart(stack), fast
 
     def fast(self, format: str, stack: contextlib.ExitStack) -> Suspect:
@@ -38,7 +41,7 @@ class Setup:
 
     def apart(self, stack: contextlib.ExitStack) -> Suspect:
         """The user's runtime, in a worker of its own."""
-        runtime = stack.enter_context(Runtime(python=self.python, timeout=self.timeout))
+        runtime = stack.enter_context(Runtime(python=self.python, timeout=self.timeout, remote=self.remote))
         return Suspect(runtime, self.backend, OptimizerOptions(model_options={self.backend: self.backend_options}))
 
     def open(self, graphs: list[Graph], stack: contextlib.ExitStack) -> Callable[[Shard], Tally]:

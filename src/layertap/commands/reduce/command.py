@@ -3,8 +3,6 @@
 import contextlib
 import itertools
 import os
-import subprocess
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +25,7 @@ from layertap.judging.fault import Fault
 from layertap.passes.scramble import scrambled
 from layertap.probing.smallest_case import Case, Reduction, WrongResult
 from layertap.reference import Evaluator, Unsupported
+from layertap.results.check import Device
 from layertap.results.reduce import ReduceResult, Reproducer
 
 Shown = WrongResult | RuntimeFailure
@@ -48,7 +47,8 @@ def reduce(
     with open_job(model, backend, inputs, CheckOptions(**options)) as job:
         checked = check_job(job)
         reproducers = [
-            _reproducer(job, graph, trouble, Path(folder), scramble) for graph, trouble in _troubles(checked)
+            _reproducer(job, checked.result.device, graph, trouble, Path(folder), scramble)
+            for graph, trouble in _troubles(checked)
         ]
     return ReduceResult(checked.result, reproducers)
 
@@ -63,7 +63,12 @@ def _troubles(checked: Checked) -> Iterator[tuple[CheckedGraph, Fault | RuntimeF
 
 
 def _reproducer(
-    job: Job, checked: CheckedGraph, trouble: Fault | RuntimeFailure, folder: Path, scramble: bool
+    job: Job,
+    device: Device | None,
+    checked: CheckedGraph,
+    trouble: Fault | RuntimeFailure,
+    folder: Path,
+    scramble: bool,
 ) -> Reproducer:
     if isinstance(trouble, Fault):
         made, number = Reproducer(trouble.kind, checked.subgraph, trouble.indices), trouble.sample
@@ -89,10 +94,10 @@ def _reproducer(
                 case, shown, made.scrambled = other, again, "names" if seed is None else "weights and names"
                 break
     with writing(folder):
-        return _saved(job, made, case, shown, folder)
+        return _saved(job, device, made, case, shown, folder)
 
 
-def _saved(job: Job, made: Reproducer, case: Case, shown: Shown, folder: Path) -> Reproducer:
+def _saved(job: Job, device: Device | None, made: Reproducer, case: Case, shown: Shown, folder: Path) -> Reproducer:
     """The folder appears only once its script has shown the fault."""
     backend = job.suspect.runtime.backend(job.suspect.backend)
     folder.mkdir(parents=True, exist_ok=True)
@@ -104,8 +109,8 @@ def _saved(job: Job, made: Reproducer, case: Case, shown: Shown, folder: Path) -
         for name, arrays in (("inputs", case.sample), ("expected", _exact_outputs(case, shown))):
             with open(scratch / f"{name}.npz", "wb") as stream:
                 write_arrays(stream, {array_key(key): values for key, values in arrays.items()})
-        (scratch / "repro.py").write_text(_script(job, made, case, shown, model), "utf-8")
-        verified, message = _try(backend.python or sys.executable, scratch, 2 * job.options.timeout + 30)
+        (scratch / "repro.py").write_text(_script(job, device, made, case, shown, model), "utf-8")
+        verified, message = _try(backend, scratch, 2 * job.options.timeout + 30)
         if not verified:
             return replace(made, message=f"the script doesn't show it with the runtime alone ({message})")
         return replace(made, message=message, folder=str(scratch.rename(_free_path(folder, made))))
@@ -119,11 +124,13 @@ def _free_path(folder: Path, made: Reproducer) -> Path:
     return next(folder / name for name in names if not (folder / name).exists())
 
 
-def _script(job: Job, made: Reproducer, case: Case, shown: Shown, model: str) -> str:
+def _script(job: Job, device: Device | None, made: Reproducer, case: Case, shown: Shown, model: str) -> str:
     backend = job.suspect.runtime.backend(job.suspect.backend)
     what = shown.reason if isinstance(shown, RuntimeFailure) else shown.fault.summary
+    # The command that reached it names the user's machines, which a bug report shouldn't.
+    facts = [backend.version(), backend.cpu(), replace(device or Device(), remote=None).describe()]
     script = Script(
-        f"{' + '.join(made.operators)} on {backend.name} ({backend.version()}): {' '.join(what.split())}.",
+        f"{' + '.join(made.operators)} on {backend.name} ({'; '.join(filter(None, facts))}): {' '.join(what.split())}.",
         backend.reproducer(job.suspect.options.model_options.get(backend.name, {})).rstrip(),
         model,
         [array_key(tensor.name) for tensor in case.graph.inputs],
@@ -157,14 +164,11 @@ def _exact_outputs(case: Case, shown: Shown) -> dict[str, Array]:
     return {}
 
 
-def _try(python: str, folder: Path, timeout: float) -> tuple[bool, str]:
-    try:
-        done = subprocess.run(
-            [python, folder / "repro.py"], capture_output=True, text=True, errors="replace", timeout=timeout
-        )
-    except subprocess.TimeoutExpired:
+def _try(backend: Backend, folder: Path, timeout: float) -> tuple[bool, str]:
+    done = backend.run_script(folder, timeout)
+    if done["status"] is None:
         return False, "it didn't finish"
-    marked = [line for line in done.stderr.splitlines() if line.startswith(MARK)]
-    if done.returncode == 1 and marked:
+    marked = [line for line in done["errors"].splitlines() if line.startswith(MARK)]
+    if done["status"] == 1 and marked:
         return True, marked[-1].removeprefix(MARK).strip()
-    return False, ["", *(done.stderr + done.stdout).strip().splitlines()][-1]
+    return False, ["", *(done["errors"] + done["output"]).strip().splitlines()][-1]

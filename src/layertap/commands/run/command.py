@@ -96,6 +96,8 @@ class Run:
                 raise
             load(ask=True)
         self.result.warnings = list(self._network.warnings)
+        if (placement := self._main.loaded.placement) and placement.is_idle:
+            self.result.warnings.append(placement.idle_warning())
         for layer in self._network.graph.operations:
             self.result.backends[layer.backend or ""] = self.result.backends.get(layer.backend or "", 0) + 1
 

@@ -10,11 +10,13 @@ from layertap.dialects.onnx import TYPE_CODES
 from layertap.dialects.onnx_qdq import ungrouped
 from layertap.graph import DEBUG, Graph, Layer, Tensor, numpy_type
 from layertap.models import streaming
+from layertap.models.needs import NO_NEEDS, Needs
 from layertap.models.onnx import constants
 from layertap.models.onnx.constants import Sink
 from layertap.models.onnx.inference import graphs_in
 from layertap.models.onnx.library import option, records, value_info, whole
 from layertap.models.onnx.origin import FUNCTION, NodeSource, Origin
+from layertap.models.onnx.output_shapes import give_shapes
 
 _DEFAULT_OPSET, _DEFAULT_IR = 17, 8
 # A protocol buffer ends at 2 GiB; the rest is room for its nodes.
@@ -22,7 +24,9 @@ _LARGEST = 2**31 - 2**26
 _WORTH_MAPPING = 2**20
 
 
-def write(graph: Graph, location: str | None = None, above: int = _LARGEST) -> tuple[bytes, streaming.Parts]:
+def write(
+    graph: Graph, location: str | None = None, above: int = _LARGEST, needs: Needs = NO_NEEDS
+) -> tuple[bytes, streaming.Parts]:
     """The model, and the content of the file `location`, where its weights go if they take more than `above`."""
     tensors = {tensor for part in (graph, *graph.bodies()) for tensor in part.tensors() if tensor.constant}
     size = sum(
@@ -33,20 +37,39 @@ def write(graph: Graph, location: str | None = None, above: int = _LARGEST) -> t
             "With its weights inside, the model is over 2 GiB, which one ONNX file can't hold. Use a part of it."
         )
     sink = Sink(location if size > above else None)
-    return to_proto(graph, sink).SerializeToString(), sink.parts
+    model = to_proto(graph, sink)
+    if needs.named_nodes:
+        _name_nodes(model.graph.node, ungrouped(graph))
+    if not needs.bare_outputs:
+        own = graph.origin.model.graph.output if graph.origin and graph.index == 0 else ()
+        give_shapes(model.graph.output, ungrouped(graph), {record.name for record in own})
+    return model.SerializeToString(), sink.parts
 
 
-def runnable(graph: Graph, folder: Path | None, mapped: bool = False) -> Path | bytes:
+def _name_nodes(nodes: Any, graph: Graph) -> None:
+    """Each gets its layer's name, which is its own unless that is empty or repeated."""
+    names = {tensor.name: layer.name for layer in graph.operations for tensor in layer.outputs}
+    for node in nodes:
+        node.name = next((names[output] for output in node.output if output in names), node.name)
+
+
+def runnable(graph: Graph, folder: Path | None, needs: Needs) -> Path | bytes:
     origin = graph.origin
-    if origin and graph.index == 0 and origin.added_outputs(ungrouped(graph)) == []:
+    if origin and graph.index == 0 and origin.added_outputs(ungrouped(graph)) == [] and _file_serves(origin, needs):
         return origin.path
-    content, weights = write(
-        graph, "weights.data" if folder else None, min(streaming.LARGE, _WORTH_MAPPING) if mapped else streaming.LARGE
-    )
+    above = min(streaming.LARGE, _WORTH_MAPPING) if needs.mapped_weights else streaming.LARGE
+    content, weights = write(graph, "weights.data" if folder else None, above, needs)
     if not (folder and weights):
         return content
     streaming.to_file(folder / "weights.data", weights)
     return streaming.to_file(folder / "model.onnx", [content])
+
+
+def _file_serves(origin: Origin, needs: Needs) -> bool:
+    if needs.elsewhere:
+        return False
+    nodes = origin.model.graph.node
+    return not needs.named_nodes or len({node.name for node in nodes if node.name}) == len(nodes)
 
 
 def to_proto(graph: Graph, sink: Sink) -> Any:

@@ -5,6 +5,7 @@ import io
 import struct
 import zipfile
 import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import flatbuffers
@@ -17,7 +18,8 @@ from layertap.graph.pages import release
 from layertap.models.streaming import Parts
 
 _ALIGNMENT = 16
-_OUTPUTS_SLOT = 4 + 2 * 2
+# Where a subgraph's table and a signature's say where their outputs are.
+_OUTPUTS_SLOT, _SIGNATURE_OUTPUTS_SLOT = 4 + 2 * 2, 4 + 2 * 1
 # A flatbuffer ends at 2 GiB; the rest is room for its tables.
 _MOST_INSIDE = 2**31 - 2**27
 
@@ -76,18 +78,39 @@ def _finish(model: Any, identifier: bytes, room: int) -> Any:
     return memoryview(builder.Bytes)[builder.Head() :]
 
 
-def with_outputs(content: Any, outputs: list[int]) -> Parts | None:
-    """The same bytes, but for the first subgraph's list of outputs. None if the file is too large for that.
+def with_outputs(content: Any, outputs: list[int], signatures: Mapping[int, Any]) -> Parts | None:
+    """The same bytes, but for the outputs of the first subgraph and of the `signatures`, which go by position.
 
-    A flatbuffer's offsets point forwards, so a new list can go at the end of the file.
+    A flatbuffer's offsets point forwards, so new lists can go at the end of the file. None if it is too large for that.
     """
-    table = schema.Model.GetRootAs(content, 0).Subgraphs(0)._tab
-    field, gap = table.Offset(_OUTPUTS_SLOT), -len(content) % 4
-    if not field or len(content) > _MOST_INSIDE:
+    root = schema.Model.GetRootAs(content, 0)
+    tail = bytearray(-len(content) % 4)
+    targets = [(root.Subgraphs(0)._tab, _OUTPUTS_SLOT, len(tail))]
+    tail += struct.pack(f"<I{len(outputs)}i", len(outputs), *outputs)
+    for position, signature in signatures.items():
+        packed = _aliases(signature.outputs)
+        (start,) = struct.unpack_from("<I", packed)
+        targets.append((root.SignatureDefs(position)._tab, _SIGNATURE_OUTPUTS_SLOT, len(tail) + start))
+        tail += packed
+    if len(content) > _MOST_INSIDE or not all(table.Offset(slot) for table, slot, _ in targets):
         return None
-    at, whole = table.Pos + field, memoryview(content)
-    listed = struct.pack(f"<{gap}xI{len(outputs)}i", len(outputs), *outputs)
-    return [whole[:at], struct.pack("<I", len(content) + gap - at), whole[at + 4 :], listed]
+    parts: list[Any] = []
+    whole, done = memoryview(content), 0
+    for at, start in sorted((table.Pos + table.Offset(slot), start) for table, slot, start in targets):
+        parts += [whole[done:at], struct.pack("<I", len(content) + start - at)]
+        done = at + 4
+    return [*parts, whole[done:], bytes(tail)]
+
+
+def _aliases(aliases: list[Any]) -> bytes:
+    """A flatbuffer of their list alone. Its first four bytes say where the list starts."""
+    builder = flatbuffers.Builder()
+    tables = [alias.Pack(builder) for alias in aliases]
+    schema.SignatureDefStartOutputsVector(builder, len(tables))
+    for table in reversed(tables):
+        builder.PrependUOffsetTRelative(table)
+    builder.Finish(builder.EndVector())
+    return bytes(builder.Output())
 
 
 def with_attachments(content: Parts, original: Any) -> Parts:

@@ -14,7 +14,7 @@ from layertap.dialects.tflite_schema import CUSTOM, OPERATOR_CODES, TYPE_CODES, 
 from layertap.dialects.tflite_schema import read_table as table_options
 from layertap.graph import DEBUG, Array, Constant, Graph, Layer, Quantization, Tensor
 from layertap.models.streaming import Parts, joined_or_file
-from layertap.models.tflite import buffers, circle, custom_options, packing
+from layertap.models.tflite import buffers, circle, custom_options, packing, signatures
 from layertap.models.tflite.origin import Origin, TensorSource
 
 IDENTIFIER = b"TFL3"
@@ -43,13 +43,43 @@ def _runnable(graph: Graph, for_one: bool) -> Path | Parts:
         if origin.on_disk and not added:
             return origin.path
         slots = {tensor: slot for slot, tensor in enumerate(origin.tensors[0])}
-        if patched := packing.with_outputs(origin.content, [slots[tensor] for tensor in graph.outputs]):
-            return patched
+        outputs = [slots[tensor] for tensor in graph.outputs]
+        if not (added and _nameless_outputs(graph, origin.model.subgraphs[0], outputs)):
+            extended = _extended_signatures(graph, outputs)
+            if patched := packing.with_outputs(origin.content, outputs, extended):
+                return patched
     model = to_schema(graph)
     for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors if for_one):
         tensor.shapeSignature = None
     was_circle = origin is not None and origin.identifier == circle.IDENTIFIER
     return _pack(model, for_one and (was_circle or circle.own_operator(model) is not None))
+
+
+def _own_outputs(graph: Graph) -> int:
+    """How many outputs its file gives it."""
+    own = graph.origin.model.subgraphs[graph.index].outputs
+    return 0 if own is None else len(own)
+
+
+def _extended_signatures(graph: Graph, outputs: list[int]) -> dict[int, Any]:
+    """By position, the graph's signatures with the outputs that it has gained. `outputs` are its tensors' indices."""
+    added = list(zip(graph.outputs, outputs, strict=True))[_own_outputs(graph) :]
+    return {
+        position: signatures.extended(signature, added)
+        for position, signature in enumerate(graph.origin.model.signatureDefs or ())
+        if added and signature.subgraphIndex == graph.index
+    }
+
+
+def _nameless_outputs(graph: Graph, subgraph: Any, outputs: list[int]) -> dict[int, Tensor]:
+    """By index, those whose name in the file is empty or an earlier output's. Some runtimes find outputs by name."""
+    first: dict[bytes, int] = {}
+    found = {}
+    for tensor, index in zip(graph.outputs, outputs, strict=True):
+        name = subgraph.tensors[index].name
+        if not name or first.setdefault(name, index) != index:
+            found[index] = tensor
+    return found
 
 
 def _pack(model: Any, as_circle: bool) -> Parts:
@@ -84,6 +114,7 @@ class _Writer:
         self.codes = {self._code_key(code): i for i, code in reversed(list(enumerate(self.model.operatorCodes)))}
         self.positions = {part: i for i, part in enumerate(dict.fromkeys([*graphs, *graph.bodies()]))}
         self.model.subgraphs = [self._subgraph(part) for part in self.positions]
+        self._expose_outputs(graph)
         if self.origin:
             self._empty_replaced_buffers(self.origin.model)
 
@@ -93,6 +124,17 @@ class _Writer:
 
         for index in buffers_of(original) - buffers_of(self.model) - {each.buffer for each in original.metadata or ()}:
             self.model.buffers[index] = schema.BufferT()
+
+    def _expose_outputs(self, graph: Graph) -> None:
+        """Give added outputs a name of their own, and a place in the signatures."""
+        record = self.model.subgraphs[self.positions[graph]]
+        outputs = record.outputs.tolist()
+        if self.origin and len(outputs) <= _own_outputs(graph):
+            return
+        for index, tensor in _nameless_outputs(graph, record, outputs).items():
+            record.tensors[index].name = tensor.name.encode(errors="replace")
+        if self.origin and (extended := _extended_signatures(graph, outputs)):
+            self.model.signatureDefs = [extended.get(i, old) for i, old in enumerate(self.model.signatureDefs)]
 
     def _subgraph(self, graph: Graph) -> Any:
         known = self.origin is not None and graph.origin is self.origin

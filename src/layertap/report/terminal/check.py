@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import click
 
 from layertap.base.wording import ranges
-from layertap.report.text import count, fed, names, number, plain, short, table
+from layertap.report.terminal.placement import idle, ran_on, sharing
+from layertap.report.text import count, fed, names, number, plain, short, table, where
 from layertap.results.check import CheckResult, Finding, LayerResult, Region
 
 _MOST_FINDINGS, _MOST_LINES = 20, 6
@@ -44,7 +45,8 @@ def render(result: CheckResult, every_layer: bool = False) -> str:
 
 
 def heading(result: CheckResult) -> Iterator[str]:
-    runtime = f" ({plain(result.runtime)})" if result.runtime else ""
+    cpu = f", {plain(result.device.cpu)}" if result.device and result.device.cpu else ""
+    runtime = f" ({plain(result.runtime)}{cpu})" if result.runtime else ""
     samples = f", {count(result.samples, 'sample')}" if result.samples else ""
     seen = result.observed
     source = (
@@ -53,20 +55,13 @@ def heading(result: CheckResult) -> Iterator[str]:
         else f"on {result.backend}{runtime}"
     )
     yield f"{plain(result.model)} {source}{samples}"
+    if result.device and (result.device.options or result.device.remote or result.device.was_asked):
+        yield f"  {'on' if result.device.was_asked else 'run'} {plain(result.device.describe())}"
     yield from fed(result.inputs)
 
 
 def _amount(value: float | None, unit: str) -> str:
     return number(value) + (f" step{'' if value == 1 else 's'}" if unit == "steps" and value is not None else "")
-
-
-def _where(layers: Sequence[LayerResult]) -> str:
-    """Such as `layers 3-5, 9; 0-2 of subgraph 1`."""
-    by_graph = defaultdict(list)
-    for layer in layers:
-        by_graph[layer.subgraph].append(layer.index)
-    parts = [ranges(found) + (f" of subgraph {graph}" if graph else "") for graph, found in by_graph.items()]
-    return f"layer{'s' if len(layers) > 1 else ''} {'; '.join(parts)}"
 
 
 def described(finding: Finding, layers: list[LayerResult], result: CheckResult) -> tuple[str, dict[str, str | None]]:
@@ -92,9 +87,8 @@ def described(finding: Finding, layers: list[LayerResult], result: CheckResult) 
         sample = f" in sample {last.worst.sample}" if result.samples > 1 else ""
         rows["worst"] = f"at {last.worst.position}{sample}: observed {seen}, exact {exact}"
         rows["drift"] = (last.drift is not None and _amount(last.drift, last.unit)) or None
-    if last.delegated is not None:
-        rows["ran on"] = "the delegate" if last.delegated else "the runtime's own kernels, not the delegate"
-    return f"{_where(layers).capitalize()} ({operators}) {_TITLES[finding.kind]}", rows
+    rows["ran on"] = ran_on(last)
+    return f"{where(layers).capitalize()} ({operators}) {_TITLES[finding.kind]}", rows
 
 
 def verdict(result: CheckResult) -> str:
@@ -106,9 +100,11 @@ def verdict(result: CheckResult) -> str:
         return f"{click.style('OK', fg='green', bold=True)}: {subject} within rounding of {judge}."
     if result.verdict == "fault":
         faulty = [layer for layer in result.layers if layer.status == "fault"]
-        return f"{click.style('FAULT', fg='red', bold=True)} in {len(faulty)} of {total}: {_where(faulty)}."
+        return f"{click.style('FAULT', fg='red', bold=True)} in {len(faulty)} of {total}: {where(faulty)}."
     if result.failure:
         reason = f"{result.backend} {_FAILURES[result.failure.kind]}"
+    elif result.device and result.device.was_idle:
+        reason = f"no fault found, but {idle(result.device)}"
     elif unchecked := sum(layer.status == "unchecked" for layer in result.layers):
         reason = f"no fault found, but {unchecked} of {total} could not be judged"
     elif result.observed and result.observed.cut_off:
@@ -129,6 +125,7 @@ def remarks(result: CheckResult) -> Iterator[str]:
     yield from _arithmetics(result)
     if result.untouched:
         yield _UNTOUCHED[result.untouched]
+    yield from sharing(result)
     yield from _coverage(result)
     yield from map(
         _doubt, [region for region in result.regions if not region.conclusive and region.status == "ok"][:_MOST_LINES]
@@ -148,7 +145,7 @@ def _arithmetics(result: CheckResult) -> Iterator[str]:
         if layer.arithmetic and layer.status != "fault":
             by_name[layer.arithmetic].append(layer)
     for name, layers in by_name.items():
-        yield f"Computed with {_ARITHMETICS.get(name, name)}, and judged by that: {_where(layers)}."
+        yield f"Computed with {_ARITHMETICS.get(name, name)}, and judged by that: {where(layers)}."
 
 
 def _is_random(layer: LayerResult) -> bool:
@@ -161,21 +158,14 @@ def _margins(result: CheckResult) -> Iterator[str]:
     if passed and result.verdict == "ok":
         top = max(passed, key=lambda layer: (layer.own_error or 0) / (layer.allowance or 1))
         error = f"{_amount(top.own_error, top.unit)} of {number(top.allowance)} allowed"
-        yield f"Closest to its allowance: {_where([top])} ({short(top.operator)}), {error}."
+        yield f"Closest to its allowance: {where([top])} ({short(top.operator)}), {error}."
     drifting = [layer for layer in result.layers if layer.unit == "steps" and (layer.drift or 0) > 1]
     if drifting and result.verdict == "ok":
         top = max(drifting, key=lambda layer: layer.drift or 0)
-        yield f"Rounding adds up to a drift of {_amount(top.drift, top.unit)} at {_where([top])}, which is no fault."
+        yield f"Rounding adds up to a drift of {_amount(top.drift, top.unit)} at {where([top])}, which is no fault."
 
 
 def _coverage(result: CheckResult) -> Iterator[str]:
-    offered = [layer for layer in result.layers if layer.delegated is not None and layer.status != "unobserved"]
-    left = [layer for layer in offered if not layer.delegated]
-    if offered and len(left) == len(offered):
-        yield "The delegate took no layer: the runtime's own kernels ran them all."
-    elif offered:
-        rest = f"; the runtime's own kernels ran {_where(left)}" if left else ""
-        yield f"The delegate took {len(offered) - len(left)} of {count(len(offered), 'layer')}{rest}."
     groups = defaultdict(list)
     for layer in result.layers:
         if layer.status == "unchecked":
@@ -190,7 +180,7 @@ def _coverage(result: CheckResult) -> Iterator[str]:
             groups["Random, and judged by distribution"].append(layer)
         elif layer.hardly_tested and layer.status == "ok":
             groups["Hardly tested, as the output was constant or saturated for this input"].append(layer)
-    yield from (f"{text}: {_where(layers)}." for text, layers in list(groups.items())[: 2 * _MOST_LINES])
+    yield from (f"{text}: {where(layers)}." for text, layers in list(groups.items())[: 2 * _MOST_LINES])
 
 
 def _doubt(region: Region) -> str:
