@@ -12,24 +12,17 @@ from layertap.base.errors import InputError
 from layertap.base.files import PathLike, atomic_write
 from layertap.base.model_formats import format_of_content
 from layertap.graph import Graph
+from layertap.models import foreign
 from layertap.models.needs import NO_NEEDS, Needs
 from layertap.models.streaming import write_parts
-
-_FOREIGN = {
-    b"\x1f\x8b": "a gzip archive",
-    b"\x89HDF": "an HDF5 file, such as a Keras model",
-    b"\x93NUMPY": "a NumPy array",
-    b"\xff\xd8\xff": "a JPEG image",
-    b"\x89PNG": "a PNG image",
-    b"version https://git-lfs": "a Git LFS pointer (run `git lfs pull`)",
-    b"<": "HTML or XML text",
-}
 
 
 def load(path: PathLike, signature: str | None = None) -> Graph:
     """The graph of a model file or an nnpackage: that of `signature`, or else the first."""
     path = Path(path)
     content = None if path.is_dir() else _mapped(path)
+    if content:
+        foreign.refuse_other_models(content[:32], path)
     if content is None or content[:4] == b"PK\x03\x04":
         from layertap.models import package
 
@@ -65,16 +58,11 @@ def _read(content: Any, path: Path, signature: str | None, on_disk: bool) -> Gra
     found = format_of_content(content[:8], path)
     if found == "tflite":
         return _within_limits(_format(found).read(content, path, signature, on_disk), path)
-    if found == "onnx" and not content[:32].startswith(tuple(_FOREIGN)):
+    if found == "onnx" and not foreign.is_no_model(content[:32]):
         if signature is not None:
             raise InputError(f"{path} has no signature {signature!r}: ONNX models have none. Leave it out.")
         return _within_limits(_format(found, f"{path} is an ONNX model. ").read(content, path), path)
-    head = content[:32]
-    held = next((kind for magic, kind in _FOREIGN.items() if head.startswith(magic)), f"the bytes {head[:8]!r}")
-    raise InputError(
-        f"{path} is not a model that layertap reads: found {held}, expected 'TFL3' (TFLite) or 'CIR0' (Circle) at "
-        "byte 4, or an ONNX header. Give a .tflite, .circle or .onnx file, or an nnpackage."
-    )
+    raise foreign.not_a_model(content[:32], path)
 
 
 def _within_limits(graph: Graph, path: Path) -> Graph:
