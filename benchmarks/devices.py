@@ -11,14 +11,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+#: What a provider leaves goes to the CPU, whose integer kernels saturate without this where it lacks VNNI.
+EXACT = "--backend-option session.x64quantprecision=1"
 #: For each column, the options for a TFLite model and for an ONNX one.
 TARGETS = {
     "gpu-f32": ("-b litert-gpu --backend-option precision=f32", None),
     "gpu-f16": ("-b litert-gpu --backend-option precision=f16", None),
     "xnnpack-f16": ("-b xnnpack --backend-option precision=f16", None),
-    "webgpu": (None, "--backend-option providers=WebGPU"),
-    "qnn": (None, "--backend-option providers=QNN"),
-    "qnn-f16": (None, "--backend-option providers=QNN --backend-option soc_model=57"),
+    "webgpu": (None, f"{EXACT} --backend-option providers=WebGPU"),
+    "qnn": (None, f"{EXACT} --backend-option providers=QNN"),
+    "qnn-f16": (None, f"{EXACT} --backend-option providers=QNN --backend-option soc_model=57"),
     "board": ("-b xnnpack", "-b onnxruntime"),
 }
 

@@ -56,6 +56,10 @@ def in_float32(backend_name):
     return {"precision": "f32"} if backend_name == "openvino" else {}
 
 
+#: Without this, ONNX Runtime's integer kernels really are wrong on an x86 CPU that lacks VNNI.
+EXACT_INTEGERS = {"session.x64quantprecision": "1"}
+
+
 def blamed(result):
     return [(finding.kind, finding.layers) for finding in result.findings]
 

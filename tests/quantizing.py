@@ -42,10 +42,14 @@ def samples_of(arrays):
     return [{name: arrays[name][row : row + 1] for name in arrays} for row in range(len(next(iter(arrays.values()))))]
 
 
-def first_output(path, samples):
+def first_output(path, samples, entries=()):
     """In real values, for all samples, with no code of layertap's."""
     if path.suffix == ".onnx":
-        session = pytest.importorskip("onnxruntime").InferenceSession(path)
+        runtime = pytest.importorskip("onnxruntime")
+        options = runtime.SessionOptions()
+        for key in entries:
+            options.add_session_config_entry(key, entries[key])
+        session = runtime.InferenceSession(path, options)
         return np.array([session.run(None, sample)[0] for sample in samples], np.float64)
     interpreter, found = Interpreter(str(path)), []
     interpreter.allocate_tensors()
@@ -62,9 +66,9 @@ def first_output(path, samples):
     return np.array(found)
 
 
-def sqnr_db(path, twin, samples):
+def sqnr_db(path, twin, samples, entries=()):
     exact = first_output(twin, samples)
-    return 10 * np.log10(np.sum(exact**2) / np.sum((first_output(path, samples) - exact) ** 2))
+    return 10 * np.log10(np.sum(exact**2) / np.sum((first_output(path, samples, entries) - exact) ** 2))
 
 
 def swap(layer, slot, values, quantization):

@@ -12,7 +12,7 @@ from layertap.models import streaming
 from layertap.reference import folding, slicing
 from layertap.report.terminal.check import render
 
-from helpers import blamed, chain, corpus, offset, only_when_fused, planted, wrong_last_row
+from helpers import EXACT_INTEGERS, blamed, chain, corpus, offset, only_when_fused, planted, wrong_last_row
 
 
 def figures(result):
@@ -22,6 +22,10 @@ def figures(result):
 def assert_alike(result, usual):
     assert result.verdict == "ok", render(result)
     np.testing.assert_allclose(figures(result), figures(usual), rtol=1e-3, atol=1e-12)
+
+
+def check(path, **options):
+    return lt.check(path, backend_options=EXACT_INTEGERS if path.suffix == ".onnx" else None, **options)
 
 
 def model_and_feeds(shared, name):
@@ -36,10 +40,10 @@ def model_and_feeds(shared, name):
 )
 def test_weights_in_slices_give_the_same_figures(shared, monkeypatch, name):
     path, feeds = model_and_feeds(shared, name)
-    usual = lt.check(path, inputs=feeds)
+    usual = check(path, inputs=feeds)
     monkeypatch.setattr(slicing, "MOST_WEIGHTS", 50_000 if name in ("qwen_fc_int4", "smart_turn_qdq") else 1000)
     assert any(map(slicing.axes, lt.load(path).operations))
-    assert_alike(lt.check(path, inputs=feeds), usual)
+    assert_alike(check(path, inputs=feeds), usual)
 
 
 def test_float16_weights_that_are_widened_on_demand_give_the_same_figures(shared, monkeypatch):
@@ -55,10 +59,10 @@ def test_float16_weights_that_are_widened_on_demand_give_the_same_figures(shared
 def test_a_model_that_is_streamed_gives_the_same_figures(shared, monkeypatch, tmp_path, name):
     path, feeds = model_and_feeds(shared, name)
     samples = [dict(np.load(feeds))] * 2
-    usual = lt.check(path, inputs=samples)
+    usual = check(path, inputs=samples)
     monkeypatch.setattr(streaming, "LARGE", 1000)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    assert_alike(lt.check(path, inputs=samples), usual)
+    assert_alike(check(path, inputs=samples), usual)
     assert not [*tmp_path.iterdir()]
 
 
@@ -102,7 +106,7 @@ def test_a_fusion_is_found_wherever_the_cut_falls(backend, first):
 @pytest.mark.parametrize("name", ["smart_turn_qdq", "silero_vad", "wakeword_jarvis_int8", "face_detection_fp16"])
 def test_real_models_pass_in_parts(shared, name):
     path, feeds = model_and_feeds(shared, name)
-    result = lt.check(
+    result = check(
         path, inputs=feeds, max_memory={"smart_turn_qdq": 40 << 20, "face_detection_fp16": 5 << 20}.get(name, 30_000)
     )
     assert result.verdict == "ok", render(result)

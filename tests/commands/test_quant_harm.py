@@ -6,6 +6,7 @@ from quantizing import quantized_by_edge_quantizer, quantized_by_onnx_runtime, s
 
 import layertap as lt
 
+from helpers import EXACT_INTEGERS
 from onnx_models import floats, onnx, save
 
 
@@ -73,7 +74,7 @@ def test_onnx_runtime_takes_the_names_of_unnamed_nodes(tmp_path, form):
     exec(note.partition("this list: ")[2], {"model": (named := onnx.load(twin))})
     onnx.save(named, twin)
     quantized_by_onnx_runtime(twin, model, samples, form, "QUInt8", nodes_to_exclude=result.keep_in_float)
-    assert sqnr_db(model, twin, samples) >= 20
+    assert sqnr_db(model, twin, samples, EXACT_INTEGERS) >= 20
 
 
 def test_edge_quantizer_takes_the_patterns(resnet, tmp_path):

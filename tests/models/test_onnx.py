@@ -11,7 +11,7 @@ import pytest
 import layertap as lt
 from layertap.report.terminal.check import render
 
-from helpers import blamed, chain, in_float32, planted, run, shared_names
+from helpers import EXACT_INTEGERS, blamed, chain, in_float32, planted, run, shared_names
 from onnx_models import floats, integers, onnx, save
 
 CNN = """(float[1,2,6,6] x) => (float[1,3,6,6] y) {
@@ -43,7 +43,7 @@ def test_published_models_are_ok_and_survive_rewriting(shared, backend, tmp_path
     feeds = shared / f"corpus/feeds/{model}.npz"
     graph = lt.load(path)
     inputs = dict(np.load(feeds)) if "corpus" in path.parts else {"input": floats(*graph.inputs[0].shape)}
-    ok(lt.check(path, backend("onnxruntime"), inputs))
+    ok(lt.check(path, backend("onnxruntime"), inputs, backend_options=EXACT_INTEGERS))
     lt.save(graph, tmp_path / "same.onnx")
     assert onnx.load(tmp_path / "same.onnx") == onnx.load(path)
     graph.origin = None

@@ -35,8 +35,11 @@ def holds_values_of(short: Precision, values: Array, blur: Any = 0.0) -> bool:
     """Whether float32 values all belong to the type. Qualcomm's conversion back adds one unit in the last place."""
     with np.errstate(all="ignore"):
         size = np.abs(values.astype(np.float64))
-        gaps = np.abs(short.round(values) - values)
+        rounded = short.round(values)
+        gaps = np.abs(rounded - values)
+        # For a subnormal value, that is the last place of the type's smallest normal one.
+        spacing = 2 * FLOAT32.unit * np.where(rounded == 0, size, np.maximum(size, short.tiny))
         finite = np.isfinite(values)
         # Values that were printed with no more digits than the type has can't show it.
         telling = np.mean((8 * blur <= short.unit * size) | (size == 0)) >= 0.5
-        return bool(telling and (gaps <= 2 * FLOAT32.unit * size + blur)[finite].all())
+        return bool(telling and (gaps <= spacing + blur)[finite].all())

@@ -25,8 +25,10 @@ _LEVELS = {
 _VERBOSE, _WARNINGS, _ERRORS_ONLY = 0, 2, 3
 _OUR_OPTIONS = ("level", "providers", "num_threads", "arena")
 _COMPLAINT = re.compile(r".*\[[EW]:onnxruntime[^\]]*\] (.*)")
-_ALWAYS_SAID = re.compile(
-    "not assigned to the preferred|Rerunning with verbose|ALLOW_SOFTWARE_ADAPTER|Removing initial"
+_VERBOSE_REASON = re.compile(r"\s*REASON : (.*)|.*\] (.*kernel not found.*?) node name")
+_NO_REASON = re.compile(
+    "not assigned to the preferred|Rerunning with verbose|ALLOW_SOFTWARE_ADAPTER|Removing initial|File mapped weights|"
+    "EPContext encryption|is deemed faster|not owned by an OrtGraph"
 )
 # A node's operator is its field 4: this tag, the length, and the name.
 _INTEGER_KERNEL = (
@@ -169,18 +171,28 @@ class OnnxRuntime(Adapter):
         first = self.providers[0]
         assigned = [(providers.short(name), node) for name, node in providers.assigned(self.inference, self.log)]
         name, ran_on = providers.short(first.name), Names(self.facts["layers"]).ran_on(assigned)
-        said = (found[1][:300] for found in map(_COMPLAINT.match, self.log) if found)
-        complaints = [line for line in dict.fromkeys(said) if not _ALWAYS_SAID.search(line)]
+        taken = sum(provider == name for provider, _ in assigned)
         device, driver = providers.hardware(first)
         return {
             "first": name,
             "was_asked": True,
-            "taken": sum(provider == name for provider, _ in assigned),
+            "taken": taken,
             "ran_on": ran_on,
-            "reason": providers.without_device(first) or "\n".join(complaints[:4]) or None,
+            "reason": providers.without_device(first) or self._complaints(ask_again=not taken),
             "device": device,
             "driver": driver,
         }
+
+    def _complaints(self, ask_again: bool) -> str | None:
+        """Why a provider left a node is often only in the verbose log, which is too slow to keep every time."""
+        said = [found[1] for found in map(_COMPLAINT.match, self.log) if found and not _NO_REASON.search(found[1])]
+        if ask_again:
+            settings = self._settings()
+            settings.log_severity_level = _VERBOSE
+            with listening(self.facts["isolated"]) as log:
+                self._open(settings)
+            said += [found[1] or found[2] for found in map(_VERBOSE_REASON.match, log) if found]
+        return "\n".join(line[:300] for line in list(dict.fromkeys(said))[:4]) or None
 
     def reset(self) -> None:
         """An ONNX model has no state."""
@@ -262,6 +274,7 @@ ENTRY = Entry(
         maps_weights=True,
         infers_shapes=True,
         tells_by_name=_is_shared_out,
+        exact_options={"session.x64quantprecision": "1"},
         prefers_unsigned=True,
     ),
 )

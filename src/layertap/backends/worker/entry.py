@@ -36,6 +36,8 @@ class Internals:
     package_options: Callable[[dict[str, str]], dict[str, str]] | None = None
     #: Whether it is asked only when it is named, as it needs an option or a device.
     only_by_name: bool = False
+    #: The options that make its integer kernels exact on any CPU, so that a loss is the quantization's alone.
+    exact_options: dict[str, str] | None = None
     #: Whether it is fastest on uint8 activations, so that `quant` should turn int8 ones into those.
     prefers_unsigned: bool = False
 

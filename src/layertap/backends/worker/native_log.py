@@ -11,6 +11,10 @@ from typing import Iterator
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
+def as_lines(printed: bytes) -> list[str]:
+    return _COLOUR.sub("", printed.decode(errors="replace")).splitlines()
+
+
 @contextlib.contextmanager
 def listening(isolated: bool) -> Iterator[list[str]]:
     """A list that holds the lines printed in this block, once it is over."""
@@ -23,7 +27,7 @@ def listening(isolated: bool) -> Iterator[list[str]]:
         finally:
             size = os.lseek(2, 0, os.SEEK_END) - start
             os.lseek(2, start, os.SEEK_SET)
-            lines += _COLOUR.sub("", os.read(2, size).decode(errors="replace")).splitlines()
+            lines += as_lines(os.read(2, size))
 
 
 @contextlib.contextmanager

@@ -14,12 +14,12 @@ import weakref
 from typing import IO, Any, Sequence
 
 from . import wire
+from .native_log import as_lines
 
 _PIPE_BYTES, _LOG_BYTES, _LOG_LINES = 2**20, 2**13, 8
 _EXIT_SECONDS = 2
 # What LiteRT and Arm NN print on every start, and the prompts of a Python elsewhere.
 _CHATTER = re.compile(r"INFO:|I0000 |Your ArmNN library instance does not support|>>>$|.*NPU accelerator could not")
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 class Process:
@@ -73,7 +73,7 @@ class Process:
     def printed(self, start: int) -> list[str]:
         """The last lines of its log: many runtimes give their reason only there."""
         self._log.seek(max(start, self.log_size() - _LOG_BYTES))
-        lines = (line.strip() for line in _COLOUR.sub("", self._log.read().decode(errors="replace")).splitlines())
+        lines = (line.strip() for line in as_lines(self._log.read()))
         return [line for line in lines if line and not _CHATTER.match(line)][-_LOG_LINES:]
 
 

@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +20,13 @@ from layertap.commands.fix.half_precision import HalfPrecision, float_pair
 from layertap.commands.fix.proof import Measured, Proof, split
 from layertap.commands.fix.repair import Candidate, Repair, Task
 from layertap.commands.fix.requantizing import Requantizing, quantized_pair
+from layertap.commands.fix.saturation import with_default_kernels
 from layertap.commands.options import SharedOptions
 from layertap.commands.quant.setup import Setup
 from layertap.graph import Graph
 from layertap.inputs import Samples, gather, is_empty, source_files, with_loader, with_shapes
 from layertap.quantization.classes import class_scores, labels_for
+from layertap.quantization.trials import Trials
 from layertap.results.fix import FixResult
 from layertap.results.quant import GOAL_DB
 
@@ -84,12 +86,17 @@ def fix(
         setup = Setup(name, chosen.backend_options or {}, chosen.python, chosen.timeout, chosen.remote)
         suspects = [setup.apart(stack) for _ in range(chosen.jobs or 1)]
         fast, result.runtime = setup.fast(graph.format, stack), suspects[0].runtime.backend(name).version()
+        setup.require_device(suspects[0], graph)
         say("Measuring the model")
         task = Task(pair, data.given, searched, suspects, fast, target, stack)
         repair: Repair = HalfPrecision(task) if chosen.fp16 else Requantizing(task, chosen.integer_only)
         result.searched_samples = len(repair.numbers)
         proof = Proof(repair.comparison, repair.trials, fast, proved, target, scores, labels, chosen.signature, stack)
-        if fixed := _attempt(result, graph, repair, proof, Path(output).suffix, say):
+        fixed = _attempt(result, graph, repair, proof, suffix := Path(output).suffix, say)
+        if entry(name).internals.exact_options and not chosen.fp16:
+            default = replace(proof, trials=Trials(repair.comparison, [*map(setup.as_given, suspects)]))
+            fixed = with_default_kernels(result, graph, fixed, default, suffix)
+        if fixed:
             models.save(fixed, output)
             result.output = os.fspath(output)
     return result

@@ -131,6 +131,7 @@ def _opened(
 ) -> tuple[Setup, Bench, Suspect]:
     """With the runtime for float models. Absurd scales, which are what `quant` is to find, make fast kernels refuse."""
     suspect, fast = setup.suspects(pair.graph.format, stack)
+    setup.require_device(suspect, pair.graph)
     try:
         bench = Bench(pair, suspect, fast, stack)
     except RuntimeFailure as failure:
