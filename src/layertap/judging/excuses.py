@@ -1,18 +1,24 @@
 """A tapped tensor may not be what the next layer read. These judge a layer again, from further back."""
 
 import contextlib
+from collections import ChainMap
 from collections.abc import Collection
+from typing import Any
 
-from layertap.graph import Layer, Tensor
+import numpy as np
+
+from layertap.graph import Array, Layer, Tensor
 from layertap.judging.distance import peak
 from layertap.judging.inference import Inference
 from layertap.judging.measure import Measure, Tolerance, measure
 from layertap.judging.regions import in_wider_types, judge_region
 from layertap.judging.replay import Replay
-from layertap.reference import Expected, Unsupported
+from layertap.reference import Evaluator, Expected, Unsupported
 
 # Recomputing a float32 layer from this many layers back may move it by up to this share of its peak.
 _FUSED_DEPTH, _FUSED_SHARE = 5, 2.0**-14
+# Float32 holds an 8-bit sum to about this share of a step. So few values lie that near a tie that they are rare.
+_TIE, _RARE = 2.0**-10, 0.01
 
 
 def on_exact_values(
@@ -46,6 +52,32 @@ def as_fused(
         if is_slight and (excuse := on_exact_values(inference, layer, tensor, skipped, tolerance)):
             return excuse
     return None
+
+
+def at_ties(inference: Inference, layer: Layer, expected: Expected, blamed: Measure, allowance: Any) -> Array | None:
+    """The allowance that it passes with, if its few wrong elements are what the other side of a tie in its input gives.
+
+    A GPU computes 8-bit layers in floats, and rounds a tensor once for its tap and once more for the next layer.
+    """
+    if blamed.mismatch or blamed.wrong > _RARE * blamed.size or layer in inference.states:
+        return None
+    others = {}
+    for tensor in (each for each in layer.operands if each.quantization and each in inference.observed):
+        seen, exact = inference.observed[tensor], inference.unrounded(tensor)
+        if exact is not None and exact.shape == seen.shape:
+            is_tie = np.abs(np.abs(exact - seen) - 0.5) < _TIE
+            if 0 < is_tie.mean() <= _RARE:
+                others[tensor] = seen + np.sign(exact - seen) * is_tie
+    if not others:
+        return None
+    try:
+        results = Evaluator().expect(layer, ChainMap(others, inference.values), inference.observed)
+    except Unsupported:
+        return None
+    moved = next(result for result in results if result.tensor is expected.tensor).value - expected.value
+    error = inference.observed[expected.tensor].reshape(moved.shape) - expected.value
+    widened = allowance + np.abs(moved) * (moved * error > 0)
+    return None if measure(expected, inference.observed[expected.tensor], widened).wrong else widened
 
 
 def _is_computed_float(inference: Inference, tensor: Tensor) -> bool:

@@ -80,7 +80,7 @@ class LayerJudge:
                 progress(done + 1)
         for tensor, outcome in wrong.items():
             layer = self._producers[tensor]
-            if tensor in read_exact and self._only_its_tap_is_wrong(tensor, read_exact[tensor], inference):
+            if tensor in read_exact and self._only_its_tap_is_wrong(tensor, read_exact, inference):
                 self.records[layer].miss_its_tap()
                 continue
             if known_then[tensor] != self.habits.evident():
@@ -168,12 +168,15 @@ class LayerJudge:
             evaluator.expect(layer, inference.values, inference.observed)
             self._evaluator.state = evaluator.state
 
-    def _only_its_tap_is_wrong(self, tensor: Tensor, read_exact: set[Layer], inference: Inference) -> bool:
+    def _only_its_tap_is_wrong(
+        self, tensor: Tensor, read_exact: dict[Tensor, set[Layer]], inference: Inference
+    ) -> bool:
         """Whether every layer that reads the tensor is right on its exact value."""
         if tensor in self._outputs:
             return False
-        for reader in set(self._consumers[tensor]) - read_exact:
-            for output in (output for output in reader.outputs if output in inference.observed):
+        for reader in set(self._consumers[tensor]) - read_exact[tensor]:
+            # An output that later layers were right to ignore tells nothing.
+            for output in (each for each in reader.outputs if each in inference.observed and each not in read_exact):
                 if not excuses.on_exact_values(inference, reader, output, [tensor], self._tolerance):
                     return False
         return True

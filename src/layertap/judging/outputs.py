@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from layertap.dialects import multiplies_inside
-from layertap.graph import Layer, Tensor
+from layertap.graph import Layer, Tensor, ancestors
 from layertap.judging import excuses
 from layertap.judging.blindness import passes_gross_error, passes_zeros
 from layertap.judging.distance import peak
@@ -112,7 +112,7 @@ class OutputJudge:
 
     def _second_look(self, layer: Layer, outcome: Outcome, tame: bool, is_exact: bool) -> Outcome:
         """For a layer that fails as declared, on the inputs that were tapped."""
-        if excused := self._on_exact_producers(layer, outcome):
+        if excused := self._on_exact_producers(layer, outcome) or self._at_ties(layer, outcome):
             return excused
         is_printed = any(tensor in self.inference.blur for tensor in layer.operands)
         if is_printed and (blurred := self._with_its_operands(layer, outcome, tame)):
@@ -210,7 +210,7 @@ class OutputJudge:
 
     def _on_exact_producers(self, layer: Layer, outcome: Outcome) -> Outcome | None:
         """A tap can be wrong while the next layer read the right value. Judge it again on that."""
-        read = [tensor for inner in (*outcome.hidden, layer) for tensor in inner.operands if tensor in self.wrong]
+        read = self._doubtful_taps([tensor for inner in (*outcome.hidden, layer) for tensor in inner.operands])
         if not read:
             return None
         excuse = excuses.on_exact_values(self.inference, layer, outcome.expected.tensor, read, self.tolerance)
@@ -219,6 +219,32 @@ class OutputJudge:
             return None
         note = "right on the exact value of its input, which is what it read, and not on the tapped one"
         return replace(outcome, measure=excuse, region=None, arithmetic=None, note=note, read_exact=read)
+
+    def _doubtful_taps(self, tensors: list[Tensor]) -> list[Tensor]:
+        """The wrong ones, and rows of zeros that lead back to one: an unwritten tap is right on another such."""
+        observed, producers = self.inference.observed, self.inference.producers
+        order = self.inference.order.__getitem__
+        doubtful = [tensor for tensor in tensors if tensor in self.wrong]
+
+        def is_written(tensor: Tensor) -> bool:
+            return tensor not in observed or tensor not in producers or bool(observed[tensor].any())
+
+        unwritten = {tensor for tensor in self.wrong if not is_written(tensor)}
+        behind = ancestors(tensors, producers, is_written) if unwritten else set()
+        for layer in sorted(behind, key=order):
+            if not unwritten.isdisjoint((*layer.operands, *layer.outputs)):
+                blank = [tensor for tensor in layer.outputs if not is_written(tensor)]
+                unwritten.update(blank)
+                doubtful += blank
+        return list(dict.fromkeys(doubtful))
+
+    def _at_ties(self, layer: Layer, outcome: Outcome) -> Outcome | None:
+        allowance = excuses.at_ties(self.inference, layer, outcome.expected, outcome.measure, outcome.allowance)
+        if allowance is None:
+            return None
+        result = measure(outcome.expected, self.inference.observed[outcome.expected.tensor], allowance)
+        note = "right if a few of its inputs, which lay at a tie, were rounded the other way than their tap"
+        return replace(outcome, measure=result, allowance=allowance, note=note)
 
     def _as_fused(self, layer: Layer, outcome: Outcome) -> Outcome | None:
         if outcome.region and outcome.region.cause:

@@ -34,6 +34,7 @@ _DRIVER_ERROR = re.compile(r"\b(Validation|Internal|Out of memory) error: |Devic
 _MOST_LINES = 6
 #: The type of a buffer in the CPU's memory.
 _HOST = 1
+_UNWRITTEN = 0xA5
 
 _REPRODUCER = """\
 from ai_edge_litert.compiled_model import CompiledModel, Environment
@@ -43,16 +44,16 @@ from ai_edge_litert.options import HardwareAccelerator, Options
 def run(path, inputs):
     options = Options({accelerators}){settings}
     model = CompiledModel.from_file(path, environment=Environment.create({folders}), options=options)
-    signature = model.get_signature_by_index(0)
     sources, targets = model.create_input_buffers(0), model.create_output_buffers(0)
     for buffer, values in zip(sources, inputs):
-        buffer.write(values)
+        buffer.write(values.ravel().view("i1"))
     model.run_by_index(0, sources, targets)
-    details = [model.get_output_tensor_details(signature["key"])[name] for name in signature["outputs"]]
-    return [
-        buffer.read(int(np.prod(detail["shape"])), detail["dtype"]).reshape(detail["shape"])
-        for buffer, detail in zip(targets, details)
-    ]
+    outputs = []
+    for buffer in targets:
+        details = buffer.get_tensor_details()
+        size = int(np.prod(details["shape"])) * np.dtype(details["dtype"]).itemsize
+        outputs.append(buffer.read(size, "i1").view(details["dtype"]).reshape(details["shape"]))
+    return outputs
 """
 
 
@@ -145,6 +146,21 @@ class Compiled(Settings):
             self.reset()
             counts = (int(found[1] or found[2]) for found in map(_TAKEN.search, self.log) if found)
             self.taken, self.reason = next(counts, 0), "\n".join(self._complaints()) or None
+        if self.in_place and self.facts["in_place"]:
+            self.in_place = self._writes_every_output()
+
+    def _writes_every_output(self) -> bool:
+        """It leaves alone the buffer of an output whose shape is computed, which a run in place would hide."""
+        import numpy
+
+        for buffer in self.targets:
+            values = _read(buffer)
+            if values is None:
+                return False
+            _written(buffer, numpy.full(values.nbytes, _UNWRITTEN, "u1"))
+        results = self.run([numpy.zeros(tensor["shape"], tensor["dtype"]) for tensor in self.facts["inputs"]])
+        self.reset()
+        return not any(each.size and (each.ravel().view("u1") == _UNWRITTEN).all() for each in results)
 
     def reset(self) -> None:
         from ai_edge_litert.compiled_model import CompiledModel
@@ -277,13 +293,20 @@ def _without_severity(line: str) -> str:
 
 
 def _written(buffer: Any, values: Any) -> Any:
-    buffer.write(values)
+    """A buffer takes few types, but any as its bytes."""
+    buffer.write(values.ravel().view("i1"))
     return buffer
 
 
 def _read(buffer: Any) -> Any:
+    """None for a type that LiteRT has no name for."""
+    import numpy
+
     details = buffer.get_tensor_details()
-    return buffer.read(math.prod(details["shape"]), details["dtype"]).reshape(details["shape"])
+    if details["dtype"] == "unknown":
+        return None
+    dtype = numpy.dtype(details["dtype"])
+    return buffer.read(math.prod(details["shape"]) * dtype.itemsize, "i1").view(dtype).reshape(details["shape"])
 
 
 def reproducer(name: str, options: dict[str, str]) -> str:
