@@ -96,3 +96,15 @@ def cli(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def devices(monkeypatch):
+    """The folder of stand-ins for devices. Workers that start from now on find software Vulkan and the plug-ins."""
+    folder = Path(__file__).resolve().parents[1] / ".devices"
+    if not (folder / "board/python-armnn").exists():
+        pytest.skip("needs the software GPU, the plug-ins and the emulated board that .ci/devices writes into .devices")
+    monkeypatch.setenv("VK_DRIVER_FILES", (folder / "vulkan-driver/path").read_text().strip())
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(folder / "vulkan-driver"), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(folder / "plugins"), prepend=os.pathsep)
+    return folder

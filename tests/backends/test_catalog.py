@@ -17,7 +17,7 @@ from layertap.backends.planted import Planted
 
 from helpers import chain
 
-OURS = "reference litert-ref litert xnnpack tflm armnn onert onnxruntime openvino command".split()  # noqa: SIM905
+OURS = "reference litert-ref litert xnnpack litert-gpu litert-npu tflm armnn onert onnxruntime openvino command".split()  # noqa: SIM905
 MANUAL = (Path(__file__).resolve().parents[2] / "docs/backends.md").read_text()
 EXAMPLE = MANUAL.split("```python\n")[1].split("```")[0]
 # The same, but its adapter and its reproducer both negate every output.

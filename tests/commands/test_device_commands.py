@@ -69,10 +69,17 @@ def test_a_command_is_a_full_backend_with_few_calls(cli, model, tmp_path):
     assert made["operators"] == ["RESIZE_BILINEAR"]
 
 
-def test_the_example_script_works_through_a_shell(cli, model):
-    env = os.environ | {"SHELL_ON_BOARD": "sh -c", "PYTHON_ON_BOARD": sys.executable}
+def test_the_example_script_sends_each_model_once(cli, model, tmp_path):
+    (tmp_path / "link.sh").write_text(f'tee -a {tmp_path}/sent | sh -c "$1"')
+    env = os.environ | {
+        "SHELL_ON_BOARD": "sh link.sh",
+        "PYTHON_ON_BOARD": sys.executable,
+        "TMP_ON_BOARD": str(tmp_path),
+    }
     run = f"run={EXAMPLES / 'on_board.sh'} {{model}} {{inputs}} {{outputs}}"
-    assert "all 7 layers" in cli("check", model, "-b", "command", "--backend-option", run, env=env, status=0).stdout
+    done = cli("check", model, "--samples", 3, "-b", "command", "--backend-option", run, env=env, status=0)
+    # With taps and without.
+    assert "all 7 layers" in done.stdout and (tmp_path / "sent").read_bytes().count(b"TFL3") == 2
 
 
 @pytest.mark.parametrize(

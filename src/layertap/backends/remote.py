@@ -21,6 +21,9 @@ _PROMPT = "-q -u -i"
 #: How much longer than the runtime's own limit the link may be silent.
 _GRACE_SECONDS = 15.0
 _STEP = 2**16
+#: A terminal would cut the parcel's line short, so this one goes first.
+_IN_A_TERMINAL = 64
+_REFUSE_A_TERMINAL = b'_ = __import__("os").isatty(0) and __import__("os")._exit(%d)\n' % _IN_A_TERMINAL
 _ADVICE = (
     "It must start Python 3.8 or later, end with that interpreter's name, ask for no password, and pass on its input: "
     "'ssh pi python3', or 'docker exec -i box python3'"
@@ -56,7 +59,7 @@ class RemoteWorker:
             return self._end, []
         if not self._has_answered:
             with self._watched(self._timeout):
-                self._pipes.write(self._parcel)
+                self._pipes.write(_REFUSE_A_TERMINAL + self._parcel)
                 self._pipes.flush()
                 wire.receive(self._pipes)
             self._has_answered = True
@@ -104,6 +107,8 @@ class RemoteWorker:
         status, printed = self._process.finish()
         what = f"it ended with status {status}" if silent_for is None else f"it was silent for {silent_for:g} s"
         said = "".join(f"\n  {line.removeprefix('>>> ')[:300]}" for line in printed[-3:])
+        if status == _IN_A_TERMINAL:
+            return LinkError(f"--remote {self._command!r} starts a terminal, which garbles data. Leave out its -t.")
         if self._has_answered:
             message = f"The link to {self._command!r} was lost: {what}. That says nothing about the model; run again."
         else:

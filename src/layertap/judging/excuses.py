@@ -17,8 +17,8 @@ from layertap.reference import Evaluator, Expected, Unsupported
 
 # Recomputing a float32 layer from this many layers back may move it by up to this share of its peak.
 _FUSED_DEPTH, _FUSED_SHARE = 5, 2.0**-14
-# Float32 holds an 8-bit sum to about this share of a step. So few values lie that near a tie that they are rare.
-_TIE, _RARE = 2.0**-10, 0.01
+# Float32 holds an 8-bit sum to about this share of a step.
+_TIE = 2.0**-10
 
 
 def on_exact_values(
@@ -55,18 +55,18 @@ def as_fused(
 
 
 def at_ties(inference: Inference, layer: Layer, expected: Expected, blamed: Measure, allowance: Any) -> Array | None:
-    """The allowance that it passes with, if its few wrong elements are what the other side of a tie in its input gives.
+    """The allowance that it passes with, if its wrong elements are what the other side of a tie in its input gives.
 
     A GPU computes 8-bit layers in floats, and rounds a tensor once for its tap and once more for the next layer.
     """
-    if blamed.mismatch or blamed.wrong > _RARE * blamed.size or layer in inference.states:
+    if blamed.mismatch or layer in inference.states:
         return None
     others = {}
     for tensor in (each for each in layer.operands if each.quantization and each in inference.observed):
         seen, exact = inference.observed[tensor], inference.unrounded(tensor)
         if exact is not None and exact.shape == seen.shape:
             is_tie = np.abs(np.abs(exact - seen) - 0.5) < _TIE
-            if 0 < is_tie.mean() <= _RARE:
+            if is_tie.any():
                 others[tensor] = seen + np.sign(exact - seen) * is_tie
     if not others:
         return None

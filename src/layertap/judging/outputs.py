@@ -243,7 +243,7 @@ class OutputJudge:
         if allowance is None:
             return None
         result = measure(outcome.expected, self.inference.observed[outcome.expected.tensor], allowance)
-        note = "right if a few of its inputs, which lay at a tie, were rounded the other way than their tap"
+        note = "right if those of its inputs that lay at a tie were rounded the other way than their tap"
         return replace(outcome, measure=result, allowance=allowance, note=note)
 
     def _as_fused(self, layer: Layer, outcome: Outcome) -> Outcome | None:

@@ -146,6 +146,7 @@ class Compiled(Settings):
             self.reset()
             counts = (int(found[1] or found[2]) for found in map(_TAKEN.search, self.log) if found)
             self.taken, self.reason = next(counts, 0), "\n".join(self._complaints()) or None
+            self.left = {line.split(":")[0].split()[0] for line in self.log if _REFUSED_OPERATOR.match(line)}
         if self.in_place and self.facts["in_place"]:
             self.in_place = self._writes_every_output()
 
@@ -267,7 +268,8 @@ class Compiled(Settings):
     def _ran_on(self, accelerator: str) -> list[str]:
         """Of a model that it shares out, LiteRT tells only how many layers each side has.
 
-        But it wants the accelerator's own memory for a float output from there. That tells, if it accounts for all.
+        But its log names the operators that it left, and it wants the accelerator's own memory for most float outputs
+        from there. Either tells which, if it accounts for all.
         """
         layers = self.facts["layers"]
         if self.taken in (0, len(layers)):
@@ -279,8 +281,9 @@ class Compiled(Settings):
                 if _HOST
                 not in self.compiled.get_output_buffer_requirements(position, self.signature)["supported_types"]
             }
-        found = ["CPU" if on_device.isdisjoint(layer["outputs"]) else accelerator for layer in layers]
-        return found if found.count(accelerator) == self.taken else []
+        by_memory = ["CPU" if on_device.isdisjoint(layer["outputs"]) else accelerator for layer in layers]
+        by_operator = ["CPU" if layer["operator"] in self.left else accelerator for layer in layers]
+        return next((found for found in (by_memory, by_operator) if found.count(accelerator) == self.taken), [])
 
     def precision(self) -> str | None:
         return "float16" if self.is_half else None

@@ -17,8 +17,6 @@ import os, sys, traceback
 try:
     if sys.version_info < (3, 8):
         sys.stderr.write("It is Python %d.%d, and layertap needs 3.8 or later there\\n" % sys.version_info[:2])
-    elif sys.stdin.isatty():
-        sys.stderr.write("It runs in a terminal, which garbles data: leave out -t\\n")
     else:
         sources, names = {sources}, dict(__name__="parcel")
         exec(sources[{own!r}], names)

@@ -22,7 +22,7 @@ def receive(stream: Any) -> tuple[dict[str, Any], list[Any]]:
     """Raises EOFError when the other side has gone."""
     line = b""
     # An interpreter may print a banner before the worker has taken over its output.
-    while not line.startswith(_MARK):
+    while not line.startswith(_MARK + b"{"):
         line = stream.readline()
         if not line.endswith(b"\n"):
             raise EOFError
