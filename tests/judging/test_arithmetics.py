@@ -234,3 +234,17 @@ def test_xnnpacks_own_float16_kernels_pass(shared, tmp_path, model):
         outputs[name] = buffer.read(int(np.prod(shape)), details[name]["dtype"]).reshape(shape)
     result = dumped(tmp_path, path, **feeds, **outputs)
     assert (result.verdict, result.precision) == ("ok", "float16"), render(result)
+
+
+@pytest.mark.parametrize(
+    ("second", "verdict"), [([2, 2, 3, 4], "ok"), ([1, 3, 3, 4], "fault"), ([0, 2, 3, 4], "fault")]
+)
+def test_a_tie_may_be_broken_one_way_for_the_tap_and_the_other_for_the_next_layer(tmp_path, second, verdict):
+    """Of the exact values 1.5, 2, 3 and 4, only the first has another side, and that is 2."""
+    build, step = lt.Builder(), lt.Quantization(1.0)
+    x = build.input("x", (1, 2, 1, 4), "int8", quantization=step)
+    mean = build.layer("AVERAGE_POOL_2D", x, filter_height=2, filter_width=1, padding="VALID", name="mean")
+    build.output(build.layer("RESHAPE", mean, np.array([4], np.int32), name="y"))
+    values = {"x": [[[[1, 2, 3, 4]], [[2, 2, 3, 4]]]], "mean": [[[[1, 2, 3, 4]]]], "y": second}
+    result = dumped(tmp_path, build.graph(), **{name: np.array(each, np.int8) for name, each in values.items()})
+    assert result.verdict == verdict, render(result)

@@ -17,8 +17,8 @@ from layertap.reference import Evaluator, Expected, Unsupported
 
 # Recomputing a float32 layer from this many layers back may move it by up to this share of its peak.
 _FUSED_DEPTH, _FUSED_SHARE = 5, 2.0**-14
-# Float32 holds an 8-bit sum to about this share of a step.
-_TIE = 2.0**-10
+# Float32 holds an 8-bit sum to about this share of a step. Float16 has only 8 values to a step at the top.
+_TIE, _TIE_IN_16_BITS = 2.0**-10, 1 / 8
 
 
 def on_exact_values(
@@ -61,11 +61,13 @@ def at_ties(inference: Inference, layer: Layer, expected: Expected, blamed: Meas
     """
     if blamed.mismatch or layer in inference.states:
         return None
+    # A sum of many such inputs in float16 is an arithmetic of its own.
+    near = _TIE_IN_16_BITS if inference.habits.short_type() and not expected.exact.terms else _TIE
     others = {}
     for tensor in (each for each in layer.operands if each.quantization and each in inference.observed):
         seen, exact = inference.observed[tensor], inference.unrounded(tensor)
         if exact is not None and exact.shape == seen.shape:
-            is_tie = np.abs(np.abs(exact - seen) - 0.5) < _TIE
+            is_tie = np.abs(np.abs(exact - seen) - 0.5) < near
             if is_tie.any():
                 others[tensor] = seen + np.sign(exact - seen) * is_tie
     if not others:

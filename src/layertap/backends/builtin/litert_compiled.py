@@ -25,7 +25,8 @@ _NPU_GROUPS = {"qualcomm": "QualcommOptions", "intel_openvino": "IntelOpenVinoOp
 _NPU_FOLDERS = ("compiler_plugin_path", "dispatch_library_path", "compiler_cache_dir")
 
 _ADAPTER = re.compile(r"Selected adapter: (.*), arch=.*?, vendor=(.*?), backend=(\w+)")
-_TAKEN = re.compile(r"(\d+) operations will run on the GPU|Partitioned subgraph<0>, selected (\d+) ops")
+_GPU_SHARE = re.compile(r"(\d+|No) operations will run on the GPU, and (?:the remaining|all) (\d+)")
+_NPU_SHARE = re.compile(r"Partitioned subgraph<0>, selected (\d+) ops")
 _REFUSED_OPERATOR = re.compile(r"[A-Z][A-Z0-9_]+( [\w.]+)?: ")
 _SEVERITY = re.compile(r"(ERROR|WARNING): (\[[^\]]*\] ?)?|[EW]\d{4} [^\]]*\] |└ ")
 _ALWAYS_SAID = re.compile("NPU accelerator could|before InitGoogle|buffer requirements|Shape mismatch|Following operat")
@@ -144,11 +145,18 @@ class Compiled(Settings):
                 raise
             self.accelerators.append("CPU")
             self.reset()
-            counts = (int(found[1] or found[2]) for found in map(_TAKEN.search, self.log) if found)
-            self.taken, self.reason = next(counts, 0), "\n".join(self._complaints()) or None
+            self.taken, self.reason = self._count_taken(), "\n".join(self._complaints()) or None
             self.left = {line.split(":")[0].split()[0] for line in self.log if _REFUSED_OPERATOR.match(line)}
         if self.in_place and self.facts["in_place"]:
             self.in_place = self._writes_every_output()
+
+    def _count_taken(self) -> int:
+        """The GPU prints a line for each subgraph that it doesn't take whole, and doesn't say for which."""
+        count, log = self.facts["operations"], "\n".join(self.log)
+        shares = [(0 if own == "No" else int(own), int(rest)) for own, rest in _GPU_SHARE.findall(log)]
+        if shares and "API from graph" in log:
+            return next((own for own, rest in shares if own + rest == count), count)
+        return int(next(iter(_NPU_SHARE.findall(log)), 0))
 
     def _writes_every_output(self) -> bool:
         """It leaves alone the buffer of an output whose shape is computed, which a run in place would hide."""
@@ -184,11 +192,15 @@ class Compiled(Settings):
             with listening(self.facts["isolated"]) as self.log:
                 yield
         except RuntimeError as error:
+            self._refuse_driver_errors()
             said = [line for line in map(_without_severity, str(error).splitlines()) if line]
             raise Refusal("\n".join(dict.fromkeys([*self._complaints(), *said])) or str(error)) from None
         finally:
             for found in filter(None, map(_ADAPTER.search, self.log)):
                 Compiled.gpu = found[1], f"{found[2]}, {found[3]}"
+        self._refuse_driver_errors()
+
+    def _refuse_driver_errors(self) -> None:
         errors = [_without_severity(line)[:300] for line in self.log if _DRIVER_ERROR.search(line)]
         if errors:
             raise Refusal("\n".join(["its GPU driver failed, so its results mean nothing:", *errors[:2]]))

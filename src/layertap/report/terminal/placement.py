@@ -26,6 +26,9 @@ def sharing(result: CheckResult) -> Iterator[str]:
         return
     first = plain(device.first) if device.was_asked else "The delegate"
     told = [layer for layer in result.layers if layer.ran_on and layer.status != "unobserved"]
+    if device.taken == 0:
+        # A body is checked as a model of its own, which the device may take although it leaves the real one.
+        told = [layer for layer in told if layer.subgraph == result.layers[0].subgraph]
     by_runner = defaultdict(list)
     for layer in told:
         by_runner[layer.ran_on or ""].append(layer)
