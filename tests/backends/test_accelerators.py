@@ -216,3 +216,10 @@ def test_instrumented_tflite_loads_in_compiled_model(shared, cli, tmp_path, name
     cli("instrument", corpus(shared, name)[0], "-o", "probe.tflite", status=0)
     model = CompiledModel.from_file(str(tmp_path / "probe.tflite"))
     assert len(model.create_output_buffers(0)) == len(lt.load(tmp_path / "probe.tflite").outputs)
+
+
+@pytest.mark.parametrize(("channels", "verdict"), [(128, "ok"), (129, "fault")])
+def test_webgpu_is_wrong_on_129_channels(devices, tmp_path, channels, verdict):
+    text = f"(float[1,{channels},4] x) => (float[1,128,4] y) {{ y = Conv<pads=[1,1]>(x, w) }}"
+    path = save(tmp_path / "m.onnx", text, w=floats(128, channels, 3))
+    assert lt.check(path, backend_options={"providers": "WebGPU"}).verdict == verdict
