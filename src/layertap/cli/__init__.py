@@ -17,6 +17,7 @@ from layertap.cli.compare import compare
 from layertap.cli.convert import convert
 from layertap.cli.demo import demo
 from layertap.cli.fix import fix
+from layertap.cli.header import header
 from layertap.cli.info import info
 from layertap.cli.instrument import instrument
 from layertap.cli.options import finished
@@ -68,7 +69,9 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*map(finished, (backends, check, compare, convert, demo, fix, info, instrument, quant, reduce, run))],
+    commands=[
+        *map(finished, (backends, check, compare, convert, demo, fix, header, info, instrument, quant, reduce, run))
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

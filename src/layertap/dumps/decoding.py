@@ -14,6 +14,33 @@ OFFSET = "int8 tensors were saved as uint8, with 128 added"
 CHANNELS_FIRST = "4-D tensors were saved as NCHW"
 CHANNELS_LAST = "4-D tensors were saved as NHWC"
 _ORDERS = {CHANNELS_FIRST: (0, 3, 1, 2), CHANNELS_LAST: (0, 2, 3, 1)}
+LAYOUTS = tuple(_ORDERS)
+
+
+def _why_not_reals(values: Array, tensor: Tensor) -> str | None:
+    """Rounding these to the tensor's type would hide what is wrong with them."""
+    assert tensor.quantization is not None
+    if count := int(np.isnan(values).sum()):
+        return f"holds {count:,} NaN, which {tensor.dtype} has no value for"
+    scale, zero, (low, high) = tensor.quantization.scale, tensor.quantization.zero_point, limits(tensor.dtype)
+    least, most = float(np.min((low - 1.0 - zero) * scale)), float(np.max((high + 1.0 - zero) * scale))
+    if count := int(np.count_nonzero((values < least) | (values > most))):
+        return f"holds {count:,} real values out of the range of its {tensor.dtype}, {least:.4g} to {most:.4g}"
+    return None
+
+
+def _from_reals(values: Array, tensor: Tensor) -> dict[str, Array]:
+    return {} if _why_not_reals(values, tensor) else {DEQUANTIZED: tensor.stored(values.astype(np.float64))}
+
+
+def no_real_values(item: Item, tensor: Tensor, count: int) -> str | None:
+    """Why floats of the right number can't be a quantized tensor's real values."""
+    values = item.values.view("<f4") if item.kind == "bytes" and item.values.size == 4 * count else item.values
+    if values.dtype.kind != "f" or values.size != count or tensor.is_float:
+        return None
+    if tensor.quantization:
+        return _why_not_reals(values, tensor)
+    return f"holds NaN, which {tensor.dtype} has no value for" if np.isnan(values).any() else None
 
 
 def _from_bytes(raw: Array, tensor: Tensor, count: int) -> dict[str, Array]:
@@ -21,7 +48,7 @@ def _from_bytes(raw: Array, tensor: Tensor, count: int) -> dict[str, Array]:
     if raw.size == count * own.itemsize:
         return {PLAIN: raw.view(own)} | ({OFFSET: (raw ^ 0x80).view(own)} if tensor.dtype == "int8" else {})
     if raw.size == 4 * count and tensor.quantization:
-        return {DEQUANTIZED: tensor.stored(np.nan_to_num(raw.view("<f4").astype(np.float64)))}
+        return _from_reals(raw.view("<f4"), tensor)
     return {PLAIN: raw.view("<f2").astype(own)} if raw.size == 2 * count and tensor.dtype == "float32" else {}
 
 
@@ -48,7 +75,7 @@ def _as_integers(item: Item, tensor: Tensor) -> dict[str, Array]:
         unsigned = values.astype(np.uint8)
         readings |= {SAME_BITS: unsigned.view(own), OFFSET: (unsigned ^ 0x80).view(own)}
     if tensor.quantization and values.dtype.kind == "f" and (not readings or item.kind == "typed"):
-        readings[DEQUANTIZED] = tensor.stored(np.nan_to_num(values.astype(np.float64)))
+        readings |= _from_reals(values, tensor)
     return readings
 
 

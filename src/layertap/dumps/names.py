@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from layertap.base import textfiles
@@ -24,6 +25,8 @@ _ARMNN_INSERTED = (
     "Add:reshapeOf",
 )
 _ARMNN_OPERATOR = re.compile(r"[A-Z][A-Za-z0-9]*(?::[A-Z][A-Z0-9_]*)?:(?:(\d+):)?(\d+)(:[A-Z][A-Z0-9_]*)?")
+#: What Arm NN's delegate calls a fused activation, with its operator's number.
+_ARMNN_ACTIVATIONS = ("ReLu:", "BoundedReLu:", "TanH:", "Sigmoid:")
 _BY_INDEX = re.compile(r"(?:s\d+_)?(layer|op|operator|node|tensor|output|out|input)?_?(\d+)(?:_([a-z_0-9]+))?")
 
 
@@ -59,6 +62,8 @@ def _pair(line: str, path: Path) -> list[str]:
 class Names:
     def __init__(self, graph: Graph, mapping: Mapping[str, str | None] | None = None) -> None:
         self._graph, self._mapping = graph, mapping or {}
+        #: Whether positions go by the tensors' numbers in the file, and not by the model's own order.
+        self.by_tensor_index = False
         self._producers = graph.producers()
         self._exact = {tensor.name: tensor for tensor in self._producers} | graph.named_outputs()
         self._exact |= {alias: self._exact[name] for alias, name in graph.aliases.items() if alias not in self._exact}
@@ -92,11 +97,19 @@ class Names:
             tensor, known = self._find(item, items, numbers)
             if tensor is not None and tensor not in found:
                 found[tensor] = item
-            elif tensor is None and not known:
+            elif tensor is not None and item.file and item.file != found[tensor].file and item.slot is None:
+                found[tensor] = replace(found[tensor], rivals=(*found[tensor].rivals, item))
+            elif tensor is None and not (known or item.damaged):
                 unmatched.append(item.name)
         for tensor in self._moved(items):
             found.pop(tensor, None)
-        if not found and len(items) == 1 == len(self._graph.outputs) and items[0].slot is None and not items[0].last:
+        if (
+            not found
+            and len(items) == 1 == len(self._graph.outputs)
+            and items[0].slot is None
+            and items[0].tensor_index is None
+            and not items[0].last
+        ):
             # A lone file, whatever it is called, is the model's only output.
             return {self._graph.outputs[0]: items[0]}, []
         return found, unmatched
@@ -107,7 +120,9 @@ class Names:
         if name in self._mapping:
             return self._exact.get(self._mapping[name] or ""), True
         if item.position is not None:
-            return _at(self._graph.inputs if item.side == "input" else self._outputs, item.position), False
+            side = self._graph.inputs if item.side == "input" else self._outputs
+            places = {tensor: place for place, tensor in enumerate(self._declared) if self.by_tensor_index}
+            return _at(sorted(side, key=lambda tensor: places.get(tensor, 0)), item.position), False
         if item.tensor_index is not None:
             tensor = _at(self._declared, item.tensor_index)
             return (tensor if tensor in self._producers else None), False
@@ -184,6 +199,9 @@ class Names:
     def _armnn(self, name: str, slot: int, items: Sequence[Item]) -> tuple[Tensor | None, bool]:
         if name in self._exact and name not in self._layers:
             return self._exact[name], True
+        if not name and len(self._graph.inputs) == 1 and not items[0].name and len(items) > 1:
+            # Its delegate gives an input no name.
+            return self._graph.inputs[0], True
         if name.startswith(_ARMNN_INSERTED):
             return None, True
         # A fused layer holds what its first part would; any other rewrite, what its last part would.
@@ -199,7 +217,8 @@ class Names:
         )
         if not (found and layer):
             return None, False
-        if layer.options.get("fused_activation_function", "NONE") != "NONE" and not found[3]:
+        is_activation = found[3] or name.startswith(_ARMNN_ACTIVATIONS)
+        if layer.options.get("fused_activation_function", "NONE") != "NONE" and not is_activation:
             # The value before the activation, which is no tensor of the model.
             return None, True
         return _at(layer.outputs, slot), False

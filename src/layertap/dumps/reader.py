@@ -82,7 +82,7 @@ def _read_folder(folder: Path, sizes: Sizes, recording: Recording) -> Iterator[l
             spread[inference].append(found)
     for inference in sorted(spread, key=natural_order):
         files = spread.pop(inference)
-        yield [item for format, file in files for item in _first(format.read(file, recording))]
+        yield [replace(item, file=file.path) for format, file in files for item in _first(format.read(file, recording))]
     for format, file in whole:
         yield from format.read(file, recording)
 

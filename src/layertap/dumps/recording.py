@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 from layertap.graph import Array
@@ -32,6 +33,15 @@ class Item:
     last: bool = False
     #: Which network it belongs to, in a driver's dump folder.
     network: int | None = None
+    #: Its record is known to be damaged, so its values mean nothing.
+    damaged: bool = False
+    #: It is from a log without checksums; and that log ends in its last digit.
+    unverified: bool = False
+    open_ended: bool = False
+    #: The file of a folder that it came from.
+    file: Path | None = None
+    #: Other items of the same inference that stand for the same tensor.
+    rivals: tuple["Item", ...] = ()
 
     def called(self, name: str) -> "Item":
         return replace(self, name=name)

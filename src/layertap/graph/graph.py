@@ -8,6 +8,8 @@ from typing import Any
 from layertap.graph.tensor import Tensor
 
 INPUT, OUTPUT, DEBUG = "Input", "Output", "Debug"
+#: All that Arm's compiler gave to the NPU, as one layer. It also reads scratch memory, which has no data.
+ETHOS_U = "CUSTOM:ethos-u"
 _NO_OPERATIONS = frozenset((INPUT, OUTPUT, DEBUG))
 
 
@@ -156,7 +158,13 @@ class Graph:
             for tensor in layer.operands:
                 if tensor in later and tensor not in written and not tensor.variable:
                     return f"{layer.name} reads {tensor.name!r} before it is computed"
-                if tensor not in later and tensor.constant is None and not tensor.variable and all(tensor.shape):
+                if (
+                    tensor not in later
+                    and tensor.constant is None
+                    and not tensor.variable
+                    and all(tensor.shape)
+                    and layer.operator != ETHOS_U
+                ):
                     return f"{layer.name} reads {tensor.name!r}, which has no data and which no layer computes"
             written.update(layer.outputs)
         return None

@@ -98,10 +98,10 @@ class Judge:
     def _add(self, observation: Observation) -> None:
         if self._samples == 0:
             self._begin(observation)
-        elif not self._rules.stateful:
+        elif not self._rules.stateful if observation.fresh is None else observation.fresh:
             self._layers.reset()
         self._facts, self._is_large = observation.facts, is_large(observation.values)
-        self._layers.add(observation.values, observation.blur, self._tell_progress)
+        self._layers.add(observation.values, observation.blur, self._tell_progress, observation.unverified)
         if observation.exact_run:
             self._add_drift(observation.exact_run.drifts())
         self._samples += 1

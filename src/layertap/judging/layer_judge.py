@@ -1,11 +1,11 @@
 """Judging each layer on the inputs that the runtime itself gave it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from layertap.dialects import constant_layers, dialect, is_stateful
-from layertap.graph import Graph, Layer, Tensor
+from layertap.graph import Array, Graph, Layer, Tensor
 from layertap.graph.pages import release
 from layertap.judging import excuses
 from layertap.judging.evidence import Evidence
@@ -20,6 +20,7 @@ from layertap.judging.rounding_bias import FURTHEST, Roundings
 from layertap.judging.short_types import SHORT_TYPES
 from layertap.reference import FLOAT32, Evaluator, Expected, Unknown, Unsupported
 from layertap.reference.folding import Folded, large_folds
+from layertap.results.check import MISPRINTED, MISPRINTED_INPUT
 
 #: For layers that the reference lacks: who else ran them on these values, and what they gave.
 SecondOpinion = Callable[[list[Layer], Values], tuple[str, list[Expected]]]
@@ -55,7 +56,13 @@ class LayerJudge:
     def reset(self) -> None:
         self._evaluator.state.clear()
 
-    def add(self, observed: Values, blur: Blur | None = None, progress: Callable[[int], object] | None = None) -> None:
+    def add(
+        self,
+        observed: Values,
+        blur: Blur | None = None,
+        progress: Callable[[int], object] | None = None,
+        unverified: Mapping[Tensor, bool] | None = None,
+    ) -> None:
         """Judge one inference. `observed` holds its inputs too. `progress` gets the number of layers done."""
         self._sample += 1
         self.output_allowances = {}
@@ -69,6 +76,8 @@ class LayerJudge:
         outputs = OutputJudge(inference, self._tolerance, self._constant, self._exact_layers, wrong)
         for done, (layer, record) in enumerate(self.records.items()):
             for outcome in self._judge(layer, record, outputs):
+                if outcome.measure.wrong and unverified:
+                    outcome = self._unless_misprinted(layer, outcome, outputs, unverified)
                 for tensor in outcome.read_exact:
                     read_exact.setdefault(tensor, set()).add(layer)
                 if outcome.measure.wrong:
@@ -159,6 +168,34 @@ class LayerJudge:
         where = result.mismatch or f"in {result.wrong:,} of {result.size:,} elements"
         unchecked = f"the reference lacks an operator here, and a second opinion from {other} disagrees ({where})"
         return replace(outcome, measure=replace(result, wrong=0), region=None, unchecked=unchecked)
+
+    def _unless_misprinted(
+        self, layer: Layer, outcome: Outcome, outputs: OutputJudge, unverified: Mapping[Tensor, bool]
+    ) -> Outcome:
+        """A value that the log got wrong is mended, for this layer and for the later ones."""
+        from layertap.judging import misprints
+
+        inference, tensor = outputs.inference, outcome.expected.tensor
+        readers = [reader for reader in self._consumers[tensor] if reader.is_operation and not is_stateful(reader)]
+        found = misprints.in_output(inference, outcome, readers, unverified[tensor]) if tensor in unverified else None
+        if found and found[0] == "misprint":
+            return self._mended(layer, outcome, outputs, tensor, found[1], MISPRINTED)
+        for source in (
+            each for each in layer.operands if each in unverified and not self._producers[each].is_operation
+        ):
+            if (mended := misprints.in_input(inference, layer, outcome, source)) is not None:
+                return self._mended(layer, outcome, outputs, source, mended, MISPRINTED_INPUT)
+        if found:
+            unchecked = "one value is wrong, and nothing shows whether the log or the layer got it wrong"
+            return replace(self._mended(layer, outcome, outputs, tensor, found[1], None), unchecked=unchecked)
+        return outcome
+
+    def _mended(
+        self, layer: Layer, outcome: Outcome, outputs: OutputJudge, tensor: Tensor, values: Array, note: str | None
+    ) -> Outcome:
+        observed: Any = outputs.inference.observed
+        observed[tensor] = outputs.inference.values[tensor] = values
+        return replace(self._with_hindsight(layer, outcome, outputs), note=note)
 
     def _carry_state(self, layer: Layer, outcomes: list[Outcome], inference: Inference) -> None:
         """A state carries its own error along, which must be that of the precision that the layer was computed in."""

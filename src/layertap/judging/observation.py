@@ -58,3 +58,7 @@ class Observation:
     untouched: Future[UntouchedRun] | None = None
     #: The exact run on the same inputs, if drift is wanted.
     exact_run: ExactRun | None = None
+    #: Whether it started from a fresh state, if that is not for the rules to say.
+    fresh: bool | None = None
+    #: The tensors from a log without checksums, each with whether its last value may be cut short.
+    unverified: Mapping[Tensor, bool] = field(default_factory=dict)

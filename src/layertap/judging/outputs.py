@@ -132,7 +132,10 @@ class OutputJudge:
         region = judge_region(replay, expected, self.inference.observed[expected.tensor], outcome.allowance, tame)
         if region.measure.wrong:
             return None
-        return replace(outcome, measure=region.measure, region=replace(region, layers=[layer]))
+        blind = (
+            "too little is known of its operands' digits to tell a fault from their rounding" if region.blind else None
+        )
+        return replace(outcome, measure=region.measure, region=replace(region, layers=[layer]), blind=blind)
 
     def _attempt(self, layer: Layer, expected: Expected, tame: bool) -> "Attempt":
         # A run in which every layer is right as declared never pays for importing the arithmetics.

@@ -65,7 +65,8 @@ class Replay:
         guesses = {}
         for tensor in (tensor for layer in self.layers for tensor in layer.operands):
             if tensor in self.blur and tensor not in guesses:
-                printed, (relative, absolute) = self.values[tensor], self.blur[tensor]
+                printed = self.values[tensor] if tensor.data is None else tensor.data
+                relative, absolute = self.blur[tensor]
                 reach = relative * np.nan_to_num(np.abs(printed)) + absolute
                 guesses[tensor] = printed + reach * noise.uniform(-strength, strength, printed.shape)
         return guesses

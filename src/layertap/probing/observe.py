@@ -5,10 +5,12 @@ import functools
 import itertools
 from collections.abc import Collection, Generator, Iterable, Iterator, Sized
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from layertap.base.background import started
 from layertap.base.errors import InputError
+from layertap.dialects import is_stateful
 from layertap.graph import Graph, Layer
 from layertap.judging.exact_run import ExactRun
 from layertap.judging.judge import Rules
@@ -88,16 +90,30 @@ class _Untouched:
 
 
 def observe_dump(graph: Graph, matched: "Matched", most: int | None, stateful: bool) -> Iterator[Observation]:
-    """The dump's first `most` inferences."""
-    exact_run = ExactRun(graph)
-    for inference in itertools.islice(matched, most):
+    """The dump's first `most` inferences. Unless it is said to be `stateful`, its values tell whether it is."""
+    from layertap.probing.carried_state import CarriedState
+
+    exact_run, has_state = ExactRun(graph), any(map(is_stateful, graph.operations))
+    carried = CarriedState(graph) if has_state and not stateful else None
+    facts, state_is_known = RunFacts(recorded=True), True
+    for number, inference in enumerate(itertools.islice(matched, most)):
         missing = [tensor.name for tensor in graph.inputs if tensor not in inference.values]
-        if missing:
+        if missing and not inference.has_gaps:
             raise InputError(
                 f"{matched.recording.path} doesn't hold the input {missing[0]!r}. Give what the device got with -i."
             )
         with in_step_with(inference.values.values()):
-            exact_run.start({tensor: inference.values[tensor] for tensor in graph.inputs}, fresh=not stateful)
-        exact_run.compare_with(inference.values)
-        facts = RunFacts(matched.recording.precision, recorded=True)
-        yield Observation(inference.values, facts, inference.blur, exact_run=exact_run)
+            fresh = carried.starts_afresh(inference.values) if carried else not stateful
+        if not (fresh or state_is_known):
+            matched.doubts[f"The state is not known after the damage, so only {number} inferences were judged"] = None
+            return
+        if carried and not fresh:
+            matched.assumed["the device kept its state from one inference to the next"] = None
+        state_is_known = not (has_state and inference.has_gaps)
+        if not missing:
+            with in_step_with(inference.values.values()):
+                exact_run.start({tensor: inference.values[tensor] for tensor in graph.inputs}, fresh)
+            exact_run.compare_with(inference.values)
+        facts = replace(facts, precision=matched.recording.precision)
+        run = None if missing else exact_run
+        yield Observation(inference.values, facts, inference.blur, None, run, fresh, inference.unverified)

@@ -39,13 +39,31 @@ class WrongResult:
     observed: Values
 
 
+def cut_case(graph: Graph, layers: list[Layer], values: Values, all_outputs: bool = False) -> Case:
+    """The layers with what they need, back to the tensors that `values` can feed."""
+    meaning = dialect(graph)
+    members = with_ancestors(layers, graph.producers(), (feedable(graph) & values.keys()).__contains__)
+    read = set() if all_outputs else {tensor for layer in members for tensor in layer.operands}
+    ends = [tensor for layer in layers for tensor in layer.outputs if tensor not in read and meaning.can_tap(tensor)]
+    small = meaning.ungrouped(cut(graph, members, ends))
+    inputs = [values[tensor] for tensor in small.inputs]
+    # Kernels and fusions are chosen by shape, so the file states those that the inputs really had.
+    fixed = {
+        tensor: replace(tensor, shape=array.shape, dynamic_axes=(), rank_known=True, source=None)
+        for tensor, array in zip(small.inputs, inputs, strict=True)
+    }
+    small.replace_uses(fixed)
+    for layer in small.layers:
+        layer.outputs = [fixed.get(tensor, tensor) for tensor in layer.outputs]
+    return Case(small, inputs)
+
+
 class Reduction:
     def __init__(
         self, suspect: Suspect, rules: Rules, graph: Graph, sample: Sample, trouble: Fault | RuntimeFailure
     ) -> None:
         """`trouble` showed when `graph` ran on `sample`."""
         self._suspect, self._rules, self._graph, self._sample, self._trouble = suspect, rules, graph, sample, trouble
-        self._producers, self._feedable = graph.producers(), feedable(graph)
         self._values: Mapping[Tensor, Array] = {}
         self._all_outputs = False
 
@@ -76,23 +94,7 @@ class Reduction:
         return None
 
     def _case(self, layers: list[Layer]) -> Case:
-        meaning = dialect(self._graph)
-        members = with_ancestors(layers, self._producers, (self._feedable & self._values.keys()).__contains__)
-        read = set() if self._all_outputs else {tensor for layer in members for tensor in layer.operands}
-        ends = [
-            tensor for layer in layers for tensor in layer.outputs if tensor not in read and meaning.can_tap(tensor)
-        ]
-        small = meaning.ungrouped(cut(self._graph, members, ends))
-        inputs = [self._values[tensor] for tensor in small.inputs]
-        # Kernels and fusions are chosen by shape, so the file states those that the inputs really had.
-        fixed = {
-            tensor: replace(tensor, shape=values.shape, dynamic_axes=(), rank_known=True, source=None)
-            for tensor, values in zip(small.inputs, inputs, strict=True)
-        }
-        small.replace_uses(fixed)
-        for layer in small.layers:
-            layer.outputs = [fixed.get(tensor, tensor) for tensor in layer.outputs]
-        return Case(small, inputs)
+        return cut_case(self._graph, layers, self._values, self._all_outputs)
 
     def shows(self, case: Case) -> WrongResult | RuntimeFailure | None:
         """How the untouched case goes wrong, if it does so in the way of the original."""

@@ -8,6 +8,9 @@ from layertap.results.showable import HasView, Showable
 Status = Literal["ok", "fault", "unchecked", "unobserved"]
 Kind = Literal["kernel", "rounding", "overflow", "fusion", "region", "precision"]
 Untouched = Literal["identical", "rounding", "differs"]
+#: A layer's notes for a log that is damaged.
+MISPRINTED = "its line of the log is damaged: the next layer shows that it gave the right value"
+MISPRINTED_INPUT = "the log's line of its input is damaged: with one value mended, it is right"
 
 
 def worse_untouched(a: Untouched | None, b: Untouched | None) -> Untouched | None:
@@ -106,6 +109,10 @@ class Observed:
     cut_off: bool
     #: The tensors that would narrow a finding down, or settle what could hide.
     dump_next: list[str] = field(default_factory=list)
+    #: The records that were left out as damaged.
+    damaged: list[str] = field(default_factory=list)
+    #: Why it may not be the whole record of the run that the user means. With any, the verdict is never ok.
+    doubts: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -173,6 +180,6 @@ class CheckResult(Showable):
             return "fault"
         unchecked = any(layer.status == "unchecked" for layer in self.layers)
         doubtful = self.untouched == "differs" or not all(region.conclusive for region in self.regions)
-        cut_off = self.observed and self.observed.cut_off
+        cut_off = self.observed and (self.observed.cut_off or self.observed.doubts)
         idle = self.device and self.device.was_idle
         return "incomplete" if self.failure or cut_off or idle or unchecked or doubtful else "ok"

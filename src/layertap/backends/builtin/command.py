@@ -44,6 +44,14 @@ def run(path, inputs):
         subprocess.run(line, shell=True, check=True, cwd={folder!r})
         files = sorted(glob.glob(results + "/*"), key=lambda name: (len(name), name))
         like = np.load(os.path.join(HERE, "expected.npz"))
+        names = [re.sub(r"^(out(put)?_?)?|[.](bin|raw|npy)$", "", os.path.basename(file)) for file in files]
+        if names != [str(position) for position in range(len(like))] or not all(
+            file.endswith(".npy") or os.path.getsize(file) == like[name].nbytes for file, name in zip(files, like)
+        ):
+            # It answered in another format, such as a log, which layertap reads.
+            convert = [sys.executable, "-m", "layertap", "convert", results, "--model", path, "-q"]
+            subprocess.run([*convert, "-i", os.path.join(HERE, "inputs.npz"), "-o", given + "/read.npz"], check=True)
+            return [np.load(given + "/read.npz")[name] for name in OUTPUTS]
         return [
             np.load(file) if file.endswith(".npy") else np.fromfile(file, like[name].dtype).reshape(like[name].shape)
             for file, name in zip(files, like)
@@ -119,7 +127,10 @@ class _CommandProgram(Program):
         self.seconds = time.perf_counter() - began
         try:
             given = dict(zip(self._graph.named_inputs(), inputs, strict=True))
-            results = next(iter(Matched(self._graph, places["outputs"], given=[given]))).values
+            matched = Matched(self._graph, places["outputs"], given=[given])
+            results = next(iter(matched)).values
+            if matched.doubts:
+                raise InputError(f"{next(iter(matched.doubts))}.")
             missing = [
                 f"{position} ({tensor.name!r})"
                 for position, tensor in enumerate(self._graph.outputs)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from layertap.base.errors import RuntimeFailure
+from layertap.commands.check.vendor import as_quantized_by_a_vendor
 from layertap.dialects import dialect
 from layertap.graph import Graph, Tensor
 from layertap.judging.fault import Fault
@@ -61,8 +62,9 @@ def check_dump(
 ) -> CheckedGraph:
     """Nothing can be run again, so there is no search. `suspect` only lends its runtime for second opinions."""
     graph = dialect(graph).grouped(graph)
-    observations = observe_dump(graph, matched, most, rules.stateful)
-    judgement = judge(graph, observations, rules, functools.partial(second_opinion, suspect, graph))
+    read = functools.partial(observe_dump, graph, matched, most, rules.stateful)
+    judgement = judge(graph, read(), rules, functools.partial(second_opinion, suspect, graph))
+    judgement = as_quantized_by_a_vendor(judgement, read, rules) or judgement
     faults, unexplained = _explain(judgement.faults, set())
     return CheckedGraph(subgraph, judgement, faults, unexplained=unexplained)
 

@@ -50,11 +50,13 @@ def _on_backend(job: Job) -> Checked:
 
 
 def _from_dump(job: Job) -> Checked:
+    from layertap.commands.check.compiled import read_names, refuse_compiled
+    from layertap.dumps.ages import older_than
     from layertap.dumps.matching import Matched
-    from layertap.dumps.names import read_map
 
     graph, options = job.graph, job.options
-    names = options.map if options.map is None or isinstance(options.map, Mapping) else read_map(Path(options.map))
+    refuse_compiled(graph, job.label)
+    names = options.map if options.map is None or isinstance(options.map, Mapping) else read_names(options.map, graph)
     matched = Matched(graph, options.observed or "", names, job.samples)
     main = check_dump(job.suspect, graph, job.numbers[graph], matched, options.samples, job.rules)
     model = with_bodies(main, None, job.numbers, job.rules)
@@ -67,8 +69,10 @@ def _from_dump(job: Job) -> Checked:
         list(matched.assumed),
         recording.cut_off,
         dump_next(main.judgement),
+        list(matched.damaged),
+        list(matched.doubts),
     )
-    result.notes += recording.notes
+    result.notes += [*recording.notes, *filter(None, [older_than(matched.files, Path(job.label))])]
     return Checked(result, model.graphs)
 
 
@@ -78,7 +82,7 @@ def _notes(job: Job, result: CheckResult) -> list[str]:
         notes.append(f"Other signatures were not checked: {', '.join(graph.other_entries)}. Use --signature.")
     if graph.settings and not result.observed and not entry(result.backend).internals.package_options:
         notes.append(f"The package's settings are for onert, and {result.backend} has no use for them.")
-    carried_over = job.rules.stateful and result.samples > 1
+    carried_over = (job.rules.stateful or result.observed) and result.samples > 1
     if any(map(is_stateful, graph.operations)) and not carried_over and not result.failure:
         notes.append("The model has state. To check that it is carried over, give several samples and --stateful.")
     if result.observed and len(result.findings) > max(2, 0.8 * result.observed.matched):

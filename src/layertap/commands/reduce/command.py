@@ -17,6 +17,8 @@ from layertap.commands.check.job import Job, open_job
 from layertap.commands.check.options import CheckOptions
 from layertap.commands.check.steps import CheckedGraph
 from layertap.commands.check.whole import Checked, check_job
+from layertap.commands.reduce.c_arrays import c_arrays
+from layertap.commands.reduce.recorded import Recorded, recorded_case
 from layertap.commands.reduce.repro_script import MARK, Script
 from layertap.dialects import draws_random
 from layertap.dumps.numpy_files import array_key, write_arrays
@@ -44,6 +46,8 @@ def reduce(
 ) -> ReduceResult:
     if os.path.exists(folder) and not os.path.isdir(folder):
         raise InputError(f"{folder} is a file. Give a folder for the reproducers.")
+    if scramble and options.get("observed") is not None:
+        raise InputError("--scramble must run the fault again, which a dump can't. Leave it out.")
     with open_job(model, backend, inputs, CheckOptions(**options)) as job:
         checked = check_job(job)
         reproducers = [
@@ -76,6 +80,9 @@ def _reproducer(
         made, number = Reproducer(trouble.kind, 0, []), checked.failed_sample
     if isinstance(trouble, Fault) and any(map(draws_random, trouble.layers)):
         return replace(made, message="it is random, so there are no expected values to compare with")
+    if job.options.observed is not None:
+        assert isinstance(trouble, Fault)
+        return _from_dump(job, made, recorded_case(checked, trouble, replace(job.rules, cells=0)), trouble, folder)
     sample = next(itertools.islice(checked.samples, number, None))
     rules = replace(job.rules, cells=0)
     reduction = Reduction(job.suspect, rules, checked.judgement.graph, sample, trouble)
@@ -97,16 +104,35 @@ def _reproducer(
         return _saved(job, device, made, case, shown, folder)
 
 
+def _from_dump(
+    job: Job, made: Reproducer, found: tuple[Case, WrongResult] | str, fault: Fault, folder: Path
+) -> Reproducer:
+    if isinstance(found, str):
+        return replace(made, message=found)
+    made = replace(made, layers=fault.indices, operators=[layer.operator for layer in fault.layers])
+    with writing(folder):
+        return _saved(job, None, made, *found, folder)
+
+
+def _backend(job: Job) -> Backend:
+    return job.suspect.runtime.backend(job.suspect.backend) if job.options.observed is None else Recorded()
+
+
 def _saved(job: Job, device: Device | None, made: Reproducer, case: Case, shown: Shown, folder: Path) -> Reproducer:
     """The folder appears only once its script has shown the fault."""
-    backend = job.suspect.runtime.backend(job.suspect.backend)
+    backend = _backend(job)
     folder.mkdir(parents=True, exist_ok=True)
     with scratch_beside(folder / "new") as scratch:
         scratch.mkdir()
         content = backend.model_file(case.graph)
         model = f"model.{'circle' if content[4:8] == b'CIR0' else case.graph.format}"
         (scratch / model).write_bytes(content)
-        for name, arrays in (("inputs", case.sample), ("expected", _exact_outputs(case, shown))):
+        archives = {"inputs": case.sample, "expected": _exact_outputs(case, shown)}
+        if isinstance(backend, Recorded) and isinstance(shown, WrongResult):
+            archives["observed"] = {tensor.name: shown.observed[tensor] for tensor in shown.judgement.graph.outputs}
+            expected = [archives["expected"][tensor.name] for tensor in case.graph.outputs]
+            (scratch / "repro.h").write_text(c_arrays(content, case.inputs, expected), "ascii")
+        for name, arrays in archives.items():
             with open(scratch / f"{name}.npz", "wb") as stream:
                 write_arrays(stream, {array_key(key): values for key, values in arrays.items()})
         (scratch / "repro.py").write_text(_script(job, device, made, case, shown, model), "utf-8")
@@ -125,7 +151,7 @@ def _free_path(folder: Path, made: Reproducer) -> Path:
 
 
 def _script(job: Job, device: Device | None, made: Reproducer, case: Case, shown: Shown, model: str) -> str:
-    backend = job.suspect.runtime.backend(job.suspect.backend)
+    backend = _backend(job)
     what = shown.reason if isinstance(shown, RuntimeFailure) else shown.fault.summary
     # The command that reached it names the user's machines, which a bug report shouldn't.
     facts = [backend.version(), backend.cpu(), replace(device or Device(), remote=None).describe()]

@@ -1,14 +1,17 @@
 """The result of `check`, on one screen."""
 
+import os
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import click
 
 from layertap.base.wording import ranges
 from layertap.report.terminal.placement import idle, ran_on, sharing
 from layertap.report.text import count, fed, names, number, plain, short, table, where
-from layertap.results.check import CheckResult, Finding, LayerResult, Region
+from layertap.results.check import MISPRINTED, MISPRINTED_INPUT, CheckResult, Finding, LayerResult, Region
 
 _MOST_FINDINGS, _MOST_LINES = 20, 6
 _TITLES = {
@@ -109,6 +112,8 @@ def verdict(result: CheckResult) -> str:
         reason = f"no fault found, but {unchecked} of {total} could not be judged"
     elif result.observed and result.observed.cut_off:
         reason = "no fault found, but the dump is cut off"
+    elif result.observed and result.observed.doubts:
+        reason = "no fault found, but the dump is in doubt"
     else:
         reason = "no fault found, but one could hide where layers were judged together"
     return f"{click.style('INCOMPLETE', fg='yellow', bold=True)}: {reason}."
@@ -131,12 +136,30 @@ def remarks(result: CheckResult) -> Iterator[str]:
         _doubt, [region for region in result.regions if not region.conclusive and region.status == "ok"][:_MOST_LINES]
     )
     if seen := result.observed:
+        yield from (f"{plain(each)}." for each in seen.doubts[:_MOST_LINES])
+        if seen.damaged:
+            yield f"Damaged in the log, and left out: {names(seen.damaged)}."
         yield from (f"Assumed: {plain(each)}." for each in seen.assumed)
         if seen.unmatched:
             yield f"Not matched (see --map): {names(seen.unmatched)}."
         if seen.dump_next:
             yield f"Dump next: {names(seen.dump_next, 12)}."
+            yield from _instrument_command(result, set(seen.dump_next))
     yield from map(plain, result.notes)
+
+
+def _instrument_command(result: CheckResult, wanted: set[str]) -> Iterator[str]:
+    """It keeps the tensors that this dump has, so that the next one loses nothing."""
+    main = [layer for layer in result.layers if layer.subgraph == result.layers[0].subgraph]
+    chosen = [layer.index for layer in main if layer.worst or not wanted.isdisjoint(layer.tensors)]
+    model = Path(result.model)
+    if model.exists():
+        probe = (
+            f"probe{'2' * (model.stem == 'probe')}{model.suffix if model.suffix in ('.onnx', '.circle') else '.tflite'}"
+        )
+        path = os.path.join(".", result.model) if result.model.startswith("-") else result.model
+        layers = ranges(chosen, len(chosen)).replace(" ", "")
+        yield f"  {plain(shlex.join(['layertap', 'instrument', path, '-o', probe, '--layers', layers]))}"
 
 
 def _arithmetics(result: CheckResult) -> Iterator[str]:
@@ -174,6 +197,8 @@ def _coverage(result: CheckResult) -> Iterator[str]:
             groups["Could not be observed, as only its tap is wrong: later layers read the right values"].append(layer)
         elif layer.status == "unobserved":
             groups["Judged only by what later layers gave"].append(layer)
+        elif layer.note in (MISPRINTED, MISPRINTED_INPUT):
+            groups[f"Right, though {layer.note.partition(':')[0]}"].append(layer)
         elif layer.judged_by != "reference":
             groups[f"Compared with {layer.judged_by} as a second opinion, not with exact arithmetic"].append(layer)
         elif _is_random(layer):

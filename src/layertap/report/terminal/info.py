@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from layertap.base.wording import ranges
+from layertap.graph import ETHOS_U
 from layertap.report.text import count, plain, short, table
 from layertap.results.info import Info, Operand, Support
 
@@ -55,6 +56,8 @@ def _facts(info: Info) -> Iterator[str]:
         yield f"Quantization mistake in {where}: {mistake.problem}."
     if len(info.mistakes) > _MOST_LINES:
         yield f"... and {len(info.mistakes) - _MOST_LINES} more mistakes; --json lists all"
+    if ETHOS_U in info.operations:
+        yield "Compiled for Ethos-U: judge its dumps against the model from before compiling, with this as --map."
     if info.subgraphs:
         yield f"Control flow calls {count(info.subgraphs, 'subgraph')}."
     if info.other_signatures:

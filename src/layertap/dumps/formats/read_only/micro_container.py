@@ -14,6 +14,7 @@ from layertap.dumps.recording import Item
 from layertap.graph import Array
 
 _TYPES = {0: "<f4", 1: "<f2", 2: "<i4", 3: "u1", 4: "<i8", 6: "?", 7: "<i2", 9: "i1", 10: "<f8", 15: "<u4"}
+_RESOURCE = 13
 # The fields of the root, of a subgraph and of a tensor.
 _INPUTS, _SUBGRAPHS = 0, 1
 _OUTPUTS, _SUBGRAPH_INDEX = 0, 1
@@ -78,7 +79,7 @@ def _parse(content: bytes) -> list[Item]:
     if not main or not (outputs := main[0].tables(_OUTPUTS)):
         return []
     items = [Item("", _values(tensor)).at("input", tensor.number(_POSITION)) for tensor in root.tables(_INPUTS)]
-    for tensor in outputs:
+    for tensor in (tensor for tensor in outputs if tensor.number(_TYPE, "Int8") != _RESOURCE):
         index = tensor.number(_TENSOR_INDEX)
         items.append(Item(f"tensor {index}", _values(tensor), tensor_index=index))
     return items

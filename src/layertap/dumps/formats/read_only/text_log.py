@@ -1,7 +1,9 @@
 """Logs of a name followed by values: serial consoles, C arrays, and ExecuteNetwork's text."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from layertap.base import textfiles
 from layertap.dumps.dump_file import Sizes
 from layertap.dumps.dump_format import FIRST_INFERENCE, DumpFormat, Evidence
-from layertap.dumps.recording import SIX_DIGITS, Item, by_inference
+from layertap.dumps.recording import Item, by_inference
 
 _SEPARATORS = str.maketrans(dict.fromkeys(",;{}[]()|\"'", " "))
 _DECIMAL = r"[-+]?(?:(?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?))"
@@ -18,6 +20,18 @@ _NUMBER = re.compile(
 )
 _IS_DECIMAL = re.compile(_DECIMAL).fullmatch
 _COMMENT = re.compile(r"/\*.*?\*/|(?<![:\w])//.*")
+#: ExecuteNetwork describes each input and output before it runs.
+_NETWORK_INFO = re.compile("Quantization Offset:.*Quantization scale")
+_DEFAULT_DIGITS = 6
+
+
+@dataclass
+class _Style:
+    """What a log's earlier records have shown of how it is printed."""
+
+    is_bare_hex: bool = False
+    #: The significant digits of its %g.
+    digits: int = 0
 
 
 def _split(line: str, sizes: Sizes) -> tuple[str, list[str]]:
@@ -41,26 +55,40 @@ def _is_a_short_name(token: str, sizes: Sizes) -> bool:
     return len(token) == 2 and not token.lstrip("-").isdigit() and bool(sizes(token))
 
 
-def _blur(tokens: list[str]) -> tuple[float, float]:
-    """%f leaves the same number of decimals on every value, and %g up to 6 digits on each."""
-    mantissas = [
+def _mantissas(tokens: list[str]) -> list[str]:
+    return [
         token.lower().rstrip("f").partition("e")[0] for token in tokens[:4096] if token[-1:].isdigit() or "." in token
     ]
-    decimals = {len(mantissa.partition(".")[2]) for mantissa in mantissas}
+
+
+def _blur(tokens: list[str], style: _Style) -> tuple[float, float]:
+    """%f leaves the same number of decimals on every value, and %g up to so many significant digits on each."""
+    mantissas = _mantissas(tokens)
+    # One damaged value doesn't change how the rest were printed.
+    ((places, alike),) = Counter(len(each.partition(".")[2]) for each in mantissas).most_common(1) or [(0, 0)]
     scientific = any("e" in token.lower() for token in tokens[:4096])
-    if len(decimals) == 1 and (places := max(decimals)):
+    if places and alike >= len(mantissas) - (len(mantissas) > 8 and any(each.endswith("0") for each in mantissas)):
         return (0.5 * 10.0**-places, 0.0) if scientific else (0.0, 0.5 * 10.0**-places)
-    digits = max((len(re.sub(r"\D", "", mantissa).lstrip("0")) for mantissa in mantissas), default=0)
-    return SIX_DIGITS / 10 ** min(max(0, digits - 6), 20), 0.0
+    lengths = [len(re.sub(r"\D", "", each).lstrip("0")) for each in set(mantissas) if "." in each]
+    digits = max(lengths, default=0)
+    # Round values are short too. But few of those are all as long as the longest.
+    if digits >= _DEFAULT_DIGITS or (digits > 1 and lengths.count(digits) >= max(3, len(lengths) / 2)):
+        style.digits = max(style.digits, digits)
+    return 5 * 10.0 ** -min(max(style.digits or _DEFAULT_DIGITS, digits), 26), 0.0
 
 
-def _item(name: str, tokens: list[str], hex_log: bool) -> Item:
-    """`hex_log` says that an earlier record was in hex without `0x`."""
+def _is_cut_short(tokens: list[str]) -> bool:
+    """Whether the last value is shorter than all the others were printed: in decimals, or in hex digits."""
+    widths = [len(token) if token[:2].lower() == "0x" else len(token.partition(".")[2]) for token in tokens]
+    return len(set(widths[:-1])) == 1 and len(widths) > 2 and widths[-1] < widths[0]
+
+
+def _item(name: str, tokens: list[str], style: _Style) -> Item:
     prefixed = any(token[:2] in ("0x", "0X") for token in tokens)
     # C's literals end in letters for their type. Without a point, a last f is a hex digit.
     plain = [token.rstrip("fF") if "." in token else token.rstrip("uUlL") for token in tokens]
     two_digits = all(len(token) == 2 and token.isalnum() for token in plain)
-    padded = two_digits and (hex_log or any(token[0] == "0" for token in plain))
+    padded = two_digits and (style.is_bare_hex or any(token[0] == "0" for token in plain))
     if prefixed or padded or not all(map(_IS_DECIMAL, plain)):
         bases = [10 if prefixed and token[:2].lower() != "0x" else 16 for token in plain]
         try:
@@ -68,15 +96,19 @@ def _item(name: str, tokens: list[str], hex_log: bool) -> Item:
         except ValueError:
             # Hex among fractions: a record of no values, which fits no tensor.
             bits = []
-        return Item(name, np.array(bits, np.uint64), "hex", shaped=False)
-    return Item(name, np.array(plain, np.float64), "numbers", shaped=False, blur=_blur(plain))
+        style.is_bare_hex |= not prefixed and bool(bits) and all(len(token) % 2 == 0 for token in plain[:64])
+        return Item(name, np.array(bits, np.uint64), "hex", shaped=False, unverified=True)
+    return Item(name, np.array(plain, np.float64), "numbers", shaped=False, blur=_blur(plain, style), unverified=True)
 
 
 def _records(path: Path, sizes: Sizes) -> Iterator[Item]:
     """Values with no name before them get the file's."""
-    name, tokens, hex_log = path.stem, list[str](), False
+    name, tokens, style, ends_in_a_value = path.stem, list[str](), _Style(), False
     for line in textfiles.lines(path):
+        if _NETWORK_INFO.search(line):
+            continue
         head, values = _split(line, sizes)
+        ends_in_a_value = bool(values) and line.endswith(values[-1])
         if head and sizes(head) is None and len(values) < 3:
             unfinished = len(tokens) < (sizes(name) or 0)
             if unfinished and (tokens or not values):
@@ -84,14 +116,20 @@ def _records(path: Path, sizes: Sizes) -> Iterator[Item]:
                 continue
         if head:
             if tokens:
-                yield (item := _item(name, tokens, hex_log))
-                hex_log |= item.kind == "hex" and not tokens[0].lower().startswith("0x")
+                yield _item(name, tokens, style)
             name, tokens = head, []
         tokens += values
     if tokens:
-        item = _item(name, tokens, hex_log)
-        item.last = True
+        is_open = ends_in_a_value and _ends_in_mid_line(path)
+        item = _item(name, tokens[:-1] if is_open and _is_cut_short(tokens) else tokens, style)
+        item.last, item.open_ended = True, is_open
         yield item
+
+
+def _ends_in_mid_line(path: Path) -> bool:
+    with open(path, "rb") as stream:
+        stream.seek(max(0, path.stat().st_size - 4))
+        return not stream.read().replace(b"\0", b"")[-1:].isspace()
 
 
 FORMAT = DumpFormat(
