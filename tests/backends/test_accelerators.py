@@ -36,7 +36,7 @@ def convolution(tmp_path):
     return save(tmp_path / "m.onnx", text, w=floats(4, 3, 3, 3))
 
 
-@pytest.mark.parametrize("precision", ["f32", "f16"])
+@pytest.mark.parametrize("precision", ["f32", pytest.param("f16", marks=pytest.mark.full)])
 def test_the_gpu_ignores_the_stride_of_two_convolutions(shared, devices, precision):
     path, feeds = corpus(shared, "resnet8_int8")
     result = lt.check(path, "litert-gpu", feeds, backend_options={"precision": precision})

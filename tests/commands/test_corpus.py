@@ -69,7 +69,14 @@ RUN_BY = {
 }
 
 
-@pytest.mark.parametrize(("name", "model"), [(name, model) for name, models in RUN_BY.items() for model in models])
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        pytest.param(name, model, marks=[pytest.mark.full] * (name == "armnn" and "224" in model))
+        for name, models in RUN_BY.items()
+        for model in models
+    ],
+)
 def test_arm_nn_and_onert_pass_the_models_that_they_run(shared, backend, name, model):
     path, feeds = corpus(shared, model)
     result = lt.check(path, backend(name), feeds)

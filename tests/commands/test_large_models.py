@@ -55,7 +55,9 @@ def test_float16_weights_that_are_widened_on_demand_give_the_same_figures(shared
     assert_alike(lt.check(path, inputs=feeds), usual)
 
 
-@pytest.mark.parametrize("name", ["mnist_lstm_int8", "silero_vad", "smart_turn_qdq"])
+@pytest.mark.parametrize(
+    "name", ["mnist_lstm_int8", "silero_vad", pytest.param("smart_turn_qdq", marks=pytest.mark.full)]
+)
 def test_a_model_that_is_streamed_gives_the_same_figures(shared, monkeypatch, tmp_path, name):
     path, feeds = model_and_feeds(shared, name)
     samples = [dict(np.load(feeds))] * 2

@@ -192,6 +192,7 @@ def test_bodies_of_control_flow_are_drawn(cli, shared, visit):
     assert "Subgraph 1" in page.text_content("#graph")
 
 
+@pytest.mark.full
 def test_five_thousand_layers_are_drawn_a_piece_at_a_time(visit, tmp_path, backend):
     result = lt.check(chain(*["NEG", "ABS"] * 2500), backend("litert"), details=True)
     (tmp_path / "page.html").write_text(result.to_html(), "utf-8")

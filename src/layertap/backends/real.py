@@ -92,7 +92,7 @@ class RealBackend(Backend):
         if error == "disk":
             folder = f"{reply['folder']} behind {self.remote!r}" if self.remote else tempfile.gettempdir()
             raise WriteError(
-                f"Can't write the model's data to {folder}: {reply['reason'].splitlines()[0]}. {_MAKE_ROOM}."
+                f"Can't write the model's tensors to {folder}: {reply['reason'].splitlines()[0]}. {_MAKE_ROOM}."
             )
         if error:
             raise RuntimeFailure(self.name, error, reply["reason"])
@@ -126,7 +126,9 @@ class RealBackend(Backend):
             "operations": len(operations),
             "activation_bytes": sum(8 * math.prod(tensor.shape) for tensor in graph.producers()),
         }
-        by_name = internals.tells_by_name is not None and (use.timed or internals.tells_by_name(texts))
+        by_name = (use.timed and internals.times_by_name) or bool(
+            internals.tells_by_name and internals.tells_by_name(texts)
+        )
         if by_name:
             facts["layers"] = [_describe_layer(layer) for layer in operations]
         program = _RealProgram(self, self._live_server(), next(self._handles), given, as_real)

@@ -60,8 +60,10 @@ class Matched:
         path: PathLike,
         mapping: Mapping[str, str | None] | None = None,
         given: Iterable[Given] | None = None,
+        were_sent: bool = False,
     ) -> None:
-        self.graph, self._given = graph, given
+        """`were_sent`: layertap itself gave the device those inputs, so it got no others."""
+        self.graph, self._given, self._were_sent = graph, given, were_sent
         self._names = Names(graph, mapping)
         self.recording = open_dump(path, self._names.size)
         self.unmatched: dict[str, None] = {}
@@ -164,7 +166,7 @@ class Matched:
         fed = {tensor: given[name] for name, tensor in self.graph.named_inputs().items() if name in given}
         options = self._all_readings(found, fed)
         if choices.assumption is None:
-            is_only_given = fed and options.keys().isdisjoint(self.graph.inputs)
+            is_only_given = fed and not self._were_sent and options.keys().isdisjoint(self.graph.inputs)
             readings = {tensor: each.values() for tensor, each in options.items()}
             choices.change = find_change(self.graph, fed, readings) if is_only_given else None
         if change := choices.change:

@@ -127,7 +127,7 @@ class _CommandProgram(Program):
         self.seconds = time.perf_counter() - began
         try:
             given = dict(zip(self._graph.named_inputs(), inputs, strict=True))
-            matched = Matched(self._graph, places["outputs"], given=[given])
+            matched = Matched(self._graph, places["outputs"], given=[given], were_sent=True)
             results = next(iter(matched)).values
             if matched.doubts:
                 raise InputError(f"{next(iter(matched.doubts))}.")

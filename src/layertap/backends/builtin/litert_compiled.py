@@ -337,6 +337,10 @@ def reproducer(name: str, options: dict[str, str]) -> str:
     )
 
 
+def _always(options: dict[str, str]) -> bool:
+    return True
+
+
 def _entry(name: str, summary: str, rank: int) -> Entry:
     return Entry(
         name=name,
@@ -347,7 +351,7 @@ def _entry(name: str, summary: str, rank: int) -> Entry:
         install="pip install ai-edge-litert",
         # An accelerator compiles a model for the shapes that its file declares.
         resizes=False,
-        internals=Internals(rank=rank, only_by_name=True, tells_by_name=lambda options: True),
+        internals=Internals(rank=rank, only_by_name=True, tells_by_name=_always),
     )
 
 

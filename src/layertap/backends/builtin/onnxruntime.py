@@ -273,6 +273,7 @@ ENTRY = Entry(
         piece_options={"arena": "off"},
         maps_weights=True,
         infers_shapes=True,
+        times_by_name=True,
         tells_by_name=_is_shared_out,
         exact_options={"session.x64quantprecision": "1"},
         prefers_unsigned=True,

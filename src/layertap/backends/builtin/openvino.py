@@ -186,5 +186,5 @@ ENTRY = Entry(
     install='pip install ".[openvino]" in the clone',
     formats=("tflite", "onnx"),
     needs_file=True,
-    internals=Internals(rank=80, infers_shapes=True, tells_by_name=lambda options: False),
+    internals=Internals(rank=80, infers_shapes=True, times_by_name=True),
 )

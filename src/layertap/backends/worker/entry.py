@@ -30,7 +30,8 @@ class Internals:
     maps_weights: bool = False
     #: Whether it works out the shapes of added ONNX outputs by itself.
     infers_shapes: bool = False
-    #: From its options, whether it tells of layers by name even when it isn't timing them. None if it never does.
+    #: Whether its adapter needs `facts["layers"]` to time them; and, from its options, whether it does to place them.
+    times_by_name: bool = False
     tells_by_name: Callable[[dict[str, str]], bool] | None = None
     #: From an nnpackage's settings, the options that apply them. None if they are not for this runtime.
     package_options: Callable[[dict[str, str]], dict[str, str]] | None = None

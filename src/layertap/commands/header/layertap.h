@@ -28,15 +28,10 @@
 
 static inline void layertap_write_(const char *text, size_t length) { LAYERTAP_WRITE(text, length); }
 
-static inline void layertap_number_(char before, uint32_t number) {
-    char text[11];
-    size_t at = sizeof text;
-    do {
-        text[--at] = (char)('0' + number % 10u);
-        number /= 10u;
-    } while (number);
-    text[--at] = before;
-    layertap_write_(text + at, sizeof text - at);
+static inline void layertap_number_(uint32_t number) {
+    uint32_t unit = 1;
+    while (number / unit >= 10u) unit *= 10u;
+    for (; unit; unit /= 10u) layertap_write_(&"0123456789"[number / unit % 10u], 1);
 }
 
 static inline uint32_t layertap_crc_(uint32_t crc, uint32_t value, int bits) {
@@ -79,10 +74,14 @@ static inline void layertap_tensor(uint32_t index, const void *data, size_t byte
     uint32_t offset = 0;
     do {
         const uint32_t count = size - offset < LAYERTAP_LINE_BYTES ? size - offset : LAYERTAP_LINE_BYTES;
-        layertap_write_("@", 1);
-        layertap_number_('T', index);
-        layertap_number_('/', size);
-        if (offset) layertap_number_('+', offset);
+        layertap_write_("@T", 2);
+        layertap_number_(index);
+        layertap_write_("/", 1);
+        layertap_number_(size);
+        if (offset) {
+            layertap_write_("+", 1);
+            layertap_number_(offset);
+        }
         layertap_write_(":", 1);
         layertap_base64_((const unsigned char *)data + offset, count,
                          layertap_crc_(layertap_crc_(layertap_crc_(~(uint32_t)0, index, 32), size, 32), offset, 32));

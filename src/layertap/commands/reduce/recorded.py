@@ -43,7 +43,7 @@ def recorded_case(checked: CheckedGraph, fault: Fault, rules: Rules) -> tuple[Ca
     if evidence is None or any(map(is_stateful, evidence.replay.layers)):
         return "it takes more than one inference's values to show"
     values = evidence.observed
-    case = cut_case(graph, fault.layers, values)
+    case = cut_case(graph, list(fault.layers), values)
     small = dialect(case.graph).grouped(case.graph)
     by_name = {tensor.name: array for tensor, array in values.items()}
     observed = {tensor: by_name[tensor.name] for tensor in (*small.inputs, *small.outputs) if tensor.name in by_name}
