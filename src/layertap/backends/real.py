@@ -1,6 +1,7 @@
 """A real runtime, behind its adapter."""
 
 import contextlib
+import functools
 import importlib.util
 import itertools
 import math
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from layertap.backends.base import Backend, Program, Use
 from layertap.backends.local import start_worker
-from layertap.backends.worker import spill
+from layertap.backends.real_program import MAKE_ROOM, RealProgram, scratch_folder
 from layertap.backends.worker.entry import Entry
 from layertap.backends.worker.process import Worker
 from layertap.backends.worker.service import Service
@@ -22,13 +23,12 @@ from layertap.base.placement import Placement
 
 if TYPE_CHECKING:
     from layertap.backends.remote import RemoteWorker
-    from layertap.graph import Array, Graph, Layer, Tensor
+    from layertap.graph import Graph, Layer, Tensor
     from layertap.models.needs import Needs
 
     Server = Worker | RemoteWorker | Service
 
 _MANY_LAYERS, _MANY_WEIGHTS = 1000, 2**27
-_MAKE_ROOM = "Make room, or set TMPDIR"
 
 
 class RealBackend(Backend):
@@ -92,7 +92,7 @@ class RealBackend(Backend):
         if error == "disk":
             folder = f"{reply['folder']} behind {self.remote!r}" if self.remote else tempfile.gettempdir()
             raise WriteError(
-                f"Can't write the model's tensors to {folder}: {reply['reason'].splitlines()[0]}. {_MAKE_ROOM}."
+                f"Can't write the model's tensors to {folder}: {reply['reason'].splitlines()[0]}. {MAKE_ROOM}."
             )
         if error:
             raise RuntimeFailure(self.name, error, reply["reason"])
@@ -131,7 +131,9 @@ class RealBackend(Backend):
         )
         if by_name:
             facts["layers"] = [_describe_layer(layer) for layer in operations]
-        program = _RealProgram(self, self._live_server(), next(self._handles), given, as_real)
+        server = self._live_server()
+        ask = functools.partial(self.ask, server, handle=next(self._handles))
+        program = RealProgram(ask, lambda: server.alive, internals, bool(self.remote), given, as_real)
         reply = self._hand_over(graph, self._needs(by_name), program, texts, facts)
         program.integer_kernels, program.precision = reply["integer_kernels"], reply["precision"]
         program.alignment, program.times_late = reply["alignment"], reply["times_late"]
@@ -159,13 +161,13 @@ class RealBackend(Backend):
         )
 
     def _hand_over(
-        self, graph: "Graph", needs: "Needs", program: "_RealProgram", options: dict[str, str], facts: dict[str, Any]
+        self, graph: "Graph", needs: "Needs", program: RealProgram, options: dict[str, str], facts: dict[str, Any]
     ) -> Any:
         """Write the graph as a model, and have the runtime load it. Returns the reply."""
         from layertap import models
 
         with contextlib.ExitStack() as stack:
-            folder = facts["scratch"] = stack.enter_context(_scratch_folder())
+            folder = facts["scratch"] = stack.enter_context(scratch_folder())
             try:
                 model = models.runnable(graph, needs, Path(folder))
             except WriteError:
@@ -204,97 +206,6 @@ class RealBackend(Backend):
 
     def close(self) -> None:
         self._server.close()
-
-
-class _RealProgram(Program):
-    def __init__(
-        self,
-        backend: RealBackend,
-        server: "Server",
-        handle: int,
-        graph: "Graph",
-        as_real: Mapping[int, "Tensor"],
-    ) -> None:
-        #: The quantized outputs that the runtime gives as real values, by position.
-        self._as_real, self.files = as_real, contextlib.ExitStack()
-        self._backend, self._server, self._handle, self._graph = backend, server, handle, graph
-        # On other systems, a mapped file can't be deleted.
-        self._can_spill = os.name == "posix" and not backend.remote
-        #: The names of the layers that the runtime times, if it got others than the graph's.
-        self.timed_as: list[str] | None = None
-
-    def ask(self, arrays: Sequence[Any] = (), **request: Any) -> tuple[Any, list[Any]]:
-        return self._backend.ask(self._server, arrays, handle=self._handle, **request)
-
-    def run(self, inputs: Sequence["Array"], targets: Sequence["Array | None"] = ()) -> list["Array"]:
-        targets = [None if position in self._as_real else target for position, target in enumerate(targets)]
-        if any(target is not None for target in targets):
-            reply, outputs = self.ask(inputs, action="run", targets=targets)
-        elif self.spill_above is not None and self._can_spill:
-            reply, outputs = self._run_with_spill(inputs)
-        else:
-            reply, outputs = self.ask(inputs, action="run")
-        self.seconds, self.layer_seconds = reply["seconds"], self._by_own_layer(reply["layer_seconds"])
-        for position in reply["absent"]:
-            outputs.insert(position, _no_value())
-        for position, tensor in self._as_real.items():
-            outputs[position] = _requantized(tensor, outputs[position])
-        return outputs
-
-    def _run_with_spill(self, inputs: Sequence["Array"]) -> tuple[Any, list[Any]]:
-        """The worker makes the file only if its outputs are large. A worker that pipes them all the same is right."""
-        with writing("a temporary file", _MAKE_ROOM):
-            path = Path(tempfile.gettempdir(), f"layertap-{os.urandom(8).hex()}")
-        try:
-            reply, outputs = self.ask(inputs, action="run", spill=str(path), spill_above=self.spill_above)
-            return reply, spill.read(str(path), reply["spilled"]) if "spilled" in reply else outputs
-        finally:
-            path.unlink(missing_ok=True)
-
-    def surviving(self) -> set[str] | None:
-        survivors = self._backend.entry.internals.survivors
-        if survivors is None:
-            return None
-        with _scratch_folder() as folder:
-            _, optimized = self.ask(action="optimized_model", scratch=folder)
-        return survivors(self._graph, optimized[0]) if optimized else None
-
-    def late_layer_seconds(self) -> list[list[float] | None]:
-        return list(map(self._by_own_layer, self.ask(action="late_layer_seconds")[0]["seconds"]))
-
-    def _by_own_layer(self, seconds: list[float] | None) -> list[float] | None:
-        if seconds is None or self.timed_as is None:
-            return seconds
-        by_name = dict(zip(self.timed_as, seconds, strict=True))
-        return [by_name.get(layer.name, 0.0) for layer in self._graph.operations]
-
-    def reset(self) -> None:
-        self.ask(action="reset")
-
-    def close(self) -> None:
-        with self.files:
-            if self._server.alive:
-                self.ask(action="unload")
-
-
-def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    """It is made on this side, so that it goes even if the worker is killed."""
-    with writing("a temporary folder", _MAKE_ROOM):
-        return tempfile.TemporaryDirectory(prefix="layertap-")
-
-
-def _no_value() -> "Array":
-    import numpy as np
-
-    return np.empty(0, object)
-
-
-def _requantized(tensor: "Tensor", real: "Array") -> "Array":
-    """The values lie on the 8-bit grid, so float32 is exact enough."""
-    assert tensor.quantization
-    steps = real.astype("float32", copy=False) / tensor.quantization.scale[0]
-    steps += int(tensor.quantization.zero_point[0])
-    return steps.round(out=steps).astype(tensor.dtype)
 
 
 def _worth_keeping(graph: "Graph", quantized: bool) -> bool:

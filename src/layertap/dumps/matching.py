@@ -12,14 +12,13 @@ from layertap.base.errors import InputError
 from layertap.base.files import PathLike
 from layertap.dumps import ages, decoding
 from layertap.dumps.closeness import exact_values, gap
+from layertap.dumps.fitting import Assumption, Fitting, Readings, choose
 from layertap.dumps.names import Names
 from layertap.dumps.other_inputs import Change, find_change
 from layertap.dumps.reader import open_dump
 from layertap.dumps.recording import Item
 from layertap.graph import Array, Graph, Tensor
 
-Readings = dict[Tensor, dict[tuple[str, str], Array]]
-Assumption = tuple[str, str]
 Given = Mapping[str, Array]
 # The plain reading stands unless another is this much closer to an exact run.
 _CLEARLY_CLOSER = 0.5
@@ -164,7 +163,7 @@ class Matched:
     def _observe(self, found: dict[Tensor, Item], given: Given) -> Observation:
         choices = self._choices
         fed = {tensor: given[name] for name, tensor in self.graph.named_inputs().items() if name in given}
-        options = self._all_readings(found, fed)
+        options = Fitting(self.graph, self.recording, self.damaged, self.doubts).readings(found, fed)
         if choices.assumption is None:
             is_only_given = fed and not self._were_sent and options.keys().isdisjoint(self.graph.inputs)
             readings = {tensor: each.values() for tensor, each in options.items()}
@@ -172,7 +171,7 @@ class Matched:
         if change := choices.change:
             fed[change.tensor] = change.apply(fed[change.tensor])
         choices.assumption = choices.assumption or self._best_assumption(options, fed)
-        values = _choose(options, choices.assumption, self.assumed)
+        values = choose(options, choices.assumption, self.assumed)
         if change:
             self._tell_of(change)
         blur = {tensor: found[tensor].blur for tensor in values if tensor.is_float and any(found[tensor].blur)}
@@ -203,83 +202,6 @@ class Matched:
                 "so. If that is not meant, it is the mistake"
             ] = None
 
-    def _all_readings(self, found: dict[Tensor, Item], fed: Mapping[Tensor, Array]) -> Readings:
-        options: Readings = {}
-        shapes = {}
-        for tensor in (tensor for tensor in self.graph.inputs if tensor in found):
-            item = found[tensor]
-            shape = item.values.shape if item.shaped and tensor.fits(item.values.shape) else tensor.shape
-            shapes[tensor] = fed[tensor].shape if tensor in fed else shape
-            options |= self._readings(item, tensor, shapes[tensor], strict=True)
-        inner = [tensor for tensor in found if tensor not in self.graph.inputs]
-        needs_shapes = any(tensor.dynamic_axes or not (tensor.rank_known and tensor.shape) for tensor in inner)
-        plain = {**fed, **_choose(options, (decoding.PLAIN, decoding.PLAIN))}
-        known = exact_values(self.graph, plain) if needs_shapes else {}
-        for tensor in inner:
-            shapes[tensor] = known[tensor].shape if tensor in known else tensor.shape
-            options |= self._readings(found[tensor], tensor, shapes[tensor], strict=False)
-        for tensor in (tensor for tensor in found if tensor not in options):
-            self._leave_out(found[tensor], tensor, shapes[tensor], most_fit=2 * len(options) >= len(found))
-        for tensor in options:
-            self._require_one_version(found[tensor], tensor, shapes[tensor], options[tensor])
-        self._require_this_model(options, known)
-        return options
-
-    def _readings(self, item: Item, tensor: Tensor, shape: tuple[int, ...], strict: bool) -> Readings:
-        found = {} if item.damaged else decoding.readings(item, tensor, shape, self.graph.format)
-        return {tensor: found} if found and not (strict and next(iter(found.values())).shape != shape) else {}
-
-    def _leave_out(self, item: Item, tensor: Tensor, shape: tuple[int, ...], most_fit: bool) -> None:
-        """For an item that doesn't fit its tensor. That is an error, unless the rest of the dump can do without."""
-        count, name = math.prod(shape), item.name[:60]
-        most = count * np.dtype(tensor.dtype).itemsize if item.kind == "hex" else count
-        unfit = None if item.damaged or item.unverified else decoding.no_real_values(item, tensor, count)
-        if item.last and item.values.size < most:
-            self.recording.was_cut(repr(name))
-        elif item.damaged or (item.unverified and most_fit):
-            self.damaged[name] = None
-        elif unfit and most_fit and tensor not in self.graph.inputs:
-            self.doubts[f"{name!r} {unfit}, so it was left out. It is not what the layer stored"] = None
-        else:
-            unit = "bytes" if item.kind == "bytes" else "values"
-            held = f"has shape {list(item.values.shape)}" if item.shaped else f"has {item.values.size:,} {unit}"
-            if item.kind != "bytes" and item.values.size == count:
-                held += " with values out of range"
-            raise InputError(
-                f"{self.recording.path}: {name!r} {unfit or held}, but the model's {tensor.name[:60]!r} is "
-                f"{tensor.dtype} {list(shape)}. Check that the dump is whole, and that it is this model's."
-            )
-
-    def _require_one_version(
-        self, item: Item, tensor: Tensor, shape: tuple[int, ...], readings: Mapping[Assumption, Array]
-    ) -> None:
-        for rival in item.rivals:
-            relative, absolute = (2 * max(pair) for pair in zip(item.blur, rival.blur, strict=True))
-            pairs = itertools.product(
-                readings.values(), decoding.readings(rival, tensor, shape, self.graph.format).values()
-            )
-            if not any(a.shape == b.shape and np.allclose(a, b, relative, absolute, equal_nan=True) for a, b in pairs):
-                both = " and ".join(repr((each.file.name if each.file else each.name)[:60]) for each in (item, rival))
-                raise InputError(
-                    f"{self.recording.path}: {both} are both the model's {tensor.name[:60]!r}, and they differ. "
-                    "Remove the stale one, or leave it out with --map."
-                )
-
-    def _require_this_model(self, options: Readings, known: Mapping[Tensor, Array]) -> None:
-        """One wrong shape is a fault, which later layers inherit. Wrong shapes from the start are another model."""
-        ordered = [tensor for layer in self.graph.operations for tensor in layer.outputs if tensor in options]
-        wrong = [
-            t for t in ordered if next(iter(options[t].values())).shape != (known[t].shape if t in known else t.shape)
-        ]
-        if len(ordered) > 2 and ordered[0] in wrong and 2 * len(wrong) > len(ordered):
-            shape = list(next(iter(options[wrong[0]].values())).shape)
-            raise InputError(
-                f"{self.recording.path} looks like another model's dump: {len(wrong)} of its "
-                f"{len(ordered)} tensors have other "
-                f"shapes, such as {wrong[0].name!r} with {shape} for {wrong[0].describe()}. Give the model "
-                f"that it came from."
-            )
-
     def _best_assumption(self, options: Readings, fed: Mapping[Tensor, Array]) -> Assumption:
         """One assumption for the whole dump, so that none can explain away a single layer's fault."""
         keys = [key for found in options.values() if len(found) > 1 for key in found]
@@ -289,7 +211,7 @@ class Matched:
         best, least = (decoding.PLAIN, decoding.PLAIN), math.inf
         runs: dict[bytes, dict[Tensor, Array]] = {}
         for candidate in candidates if keys else ():
-            values = _choose(options, (candidate[0], candidate[1]))
+            values = choose(options, (candidate[0], candidate[1]))
             inputs = {**fed, **{tensor: values[tensor] for tensor in self.graph.inputs if tensor in values}}
             key = b"".join(array.tobytes() for array in inputs.values())
             exact = runs[key] = runs[key] if key in runs else exact_values(self.graph, inputs)
@@ -300,13 +222,3 @@ class Matched:
 
 def _listed(networks: Iterable[int | None]) -> str:
     return ", ".join(map(str, networks))
-
-
-def _choose(options: Readings, wanted: Assumption, assumed: dict[str, None] | None = None) -> dict[Tensor, Array]:
-    values = {}
-    for tensor, found in options.items():
-        key = max(found, key=lambda key: (key[0] == wanted[0]) + (key[1] == wanted[1]))
-        values[tensor] = found[key]
-        if assumed is not None:
-            assumed |= dict.fromkeys(filter(None, key))
-    return values

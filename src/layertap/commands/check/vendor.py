@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from layertap.dialects.quantized import FOLDED
+from layertap.dialects.quantized import CONVERSIONS, FOLDED
 from layertap.graph import Graph, Layer
 from layertap.judging.judge import Judgement, Rules, judge
 from layertap.judging.observation import Observation
@@ -47,8 +47,12 @@ def as_quantized_by_a_vendor(
 
 
 def _is_one_kernel(layers: list[Layer]) -> bool:
-    """An NPU stores nothing between a layer and its activation, so nothing can hide there."""
-    return all(layer.operator in FOLDED for layer in layers[1:])
+    """An NPU stores nothing between a layer, its bias and its activation, so nothing can hide there."""
+
+    def is_bias(layer: Layer) -> bool:
+        return layer.operator in ("Add", "ADD") and any(tensor.constant for tensor in layer.operands)
+
+    return all(layer.operator in (*FOLDED, *CONVERSIONS) or is_bias(layer) for layer in layers[1:])
 
 
 def _is_quantized(graph: Graph) -> bool:
