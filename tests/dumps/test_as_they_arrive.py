@@ -96,6 +96,8 @@ def test_a_dump_of_another_input_is_not_ok(cnn, tmp_path):
     assert lt.check(path, inputs=x, observed=tmp_path / "d.npz").verdict == "ok"
     result = lt.check(path, inputs=1 - x, observed=tmp_path / "d.npz")
     assert result.verdict == "incomplete" and "stale" in render(result)
+    assert "channels reversed" in render(lt.check(path, inputs=x[..., ::-1], observed=tmp_path / "d.npz"))
+    assert lt.check(path, inputs=x + np.float32(0.002), observed=tmp_path / "d.npz").verdict == "ok"
 
 
 def test_files_from_two_runs_are_named(cnn, tmp_path):
@@ -165,11 +167,12 @@ def test_a_dump_alone_gives_a_reproducer(shared, cli, tmp_path, case):
     subprocess.run([sys.executable, "repro.py", "mended.bin"], cwd=folder, check=True)
 
 
-def test_a_command_that_answers_with_a_log_gets_a_reproducer(cli, tmp_path):
+@pytest.mark.parametrize("name", ["f'output_{position}:'", "'tensor_%d:' % detail['index']"])
+def test_a_command_that_answers_with_a_log_gets_a_reproducer(cli, tmp_path, name):
     program = (Path(__file__).parents[2] / "examples/run_litert.py").read_text()
     program = program.replace("Interpreter(path)", "Interpreter(path, experimental_op_resolver_type=Kind.BUILTIN_REF)")
     program = program.replace("import Interpreter", "import Interpreter, OpResolverType as Kind")
-    log = "print(f'output_{position}:', *model.get_tensor(detail['index']).flat, file=open(outputs + '/uart.log', 'a'))"
+    log = f"print({name}, *model.get_tensor(detail['index']).flat, file=open(outputs + '/uart.log', 'a'))"
     (tmp_path / "device.py").write_text(f"{program.rpartition('    model.get_tensor')[0]}    {log}\n")
     line = f"run={sys.executable} device.py {{model}} {{inputs}} {{outputs}}"
     model = Path(__file__).parents[1] / "stored/1/m.tflite"

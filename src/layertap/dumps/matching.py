@@ -14,7 +14,7 @@ from layertap.dumps import ages, decoding
 from layertap.dumps.closeness import exact_values, gap
 from layertap.dumps.fitting import Assumption, Fitting, Readings, choose
 from layertap.dumps.names import Names
-from layertap.dumps.other_inputs import Change, find_change
+from layertap.dumps.other_inputs import Change, difference, find_change, is_rounded
 from layertap.dumps.reader import open_dump
 from layertap.dumps.recording import Item
 from layertap.graph import Array, Graph, Tensor
@@ -182,15 +182,21 @@ class Matched:
             if tensor in unverified and differs.sum() == 1 < own.size:
                 self.damaged[found[tensor].name] = None
             elif differs.any():
-                self.doubts[
-                    f"The dump's own {tensor.name!r} differs from the one given, and was judged in its place. The dump "
-                    "may be stale, or the input not what the device got"
-                ] = None
+                self._tell_of_own_input(tensor, own, values[tensor])
                 continue
             values[tensor] = own
             blur.pop(tensor, None)
             unverified.pop(tensor, None)
         return Observation(values, blur, unverified, has_gaps=len(options) < len(found))
+
+    def _tell_of_own_input(self, tensor: Tensor, given: Array, own: Array) -> None:
+        name = repr(tensor.name)
+        if is_rounded(tensor, given, own):
+            self.assumed[f"the dump's own {name} is what ran, as it differs a little from the one given"] = None
+            return
+        words = difference(tensor, given, own)
+        why = f"It is that {words}" if words else "The dump may be stale, or the input not what the device got"
+        self.doubts[f"The dump's own {name} differs from the one given, and was judged in its place. {why}"] = None
 
     def _tell_of(self, change: Change) -> None:
         name = repr(change.tensor.name)

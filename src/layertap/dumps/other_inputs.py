@@ -62,6 +62,19 @@ def find_change(graph: Graph, fed: Values, readings: Mapping[Tensor, Iterable[Ar
     return changes[distances.index(nearest)] if nearest <= min(_FITS, plain / _CLEARLY) else None
 
 
+def is_rounded(tensor: Tensor, given: Array, own: Array) -> bool:
+    """Whether a dump's `own` input is the given one, as a device's quantization or picture decoder may leave it."""
+    real, theirs = (np.nan_to_num(tensor.real(each).astype(np.float64)) for each in (given, own))
+    is_real = tensor.is_float or tensor.quantization is not None
+    return is_real and bool(np.abs(real - theirs).mean() <= np.ptp(real) / 128)
+
+
+def difference(tensor: Tensor, given: Array, own: Array) -> str | None:
+    """What makes the given input the dump's `own`, if it is any of the usual changes."""
+    changes = _changes(tensor, given.shape)
+    return next((change.words for change in changes if is_rounded(tensor, change.apply(given), own)), None)
+
+
 def _changes(tensor: Tensor, shape: tuple[int, ...]) -> Iterator[Change]:
     def moving(words: str, function: Callable[[Array], Array], is_layout: bool = False) -> Change:
         return Change(tensor, words, lambda x: np.ascontiguousarray(function(x)).reshape(x.shape), is_layout)

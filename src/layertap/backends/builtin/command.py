@@ -104,6 +104,9 @@ class _CommandProgram(Program):
         if isinstance(model, bytes):
             with writing(self._model):
                 self._model.write_bytes(model)
+            if graph.format == "tflite":
+                # A log goes by the numbers that tensors and layers have in the file that was sent.
+                self._graph = models.load(self._model)
 
     def run(self, inputs: Sequence[Array], targets: Sequence[Array | None] = ()) -> list[Array]:
         import numpy as np
