@@ -63,3 +63,11 @@ def test_a_step_is_recovered_from_few_values(levels):
     values = (generator.integers(-levels // 3, levels // 2, 12) * np.float32(0.0123)).astype(np.float32)
     assert find_grid(np.unique(values)).step == pytest.approx(0.0123, rel=1e-5)
     assert find_grid(np.unique(generator.normal(size=12).astype(np.float32))) is None
+
+
+def test_whole_numbers_are_no_sign_of_quantization(tmp_path):
+    generator, build = np.random.default_rng(0), lt.Builder()
+    x, weights = (generator.integers(-4, 5, shape).astype(np.float32) for shape in ((1, 8), (32, 8)))
+    build.output(build.layer("FULLY_CONNECTED", build.input("x", x.shape), weights, name="y"))
+    np.savez(tmp_path / "d.npz", x=x, y=x @ weights.T + 1)
+    assert lt.check(build.graph(), observed=tmp_path / "d.npz").verdict == "fault"

@@ -53,3 +53,16 @@ def test_litert_refuses_outputs_that_it_would_not_write(shared):
     graph = lt.load(corpus(shared, "basic_pitch_float")[0])
     with lt.Runtime(isolate=False) as runtime, pytest.raises(lt.InputError, match="Turn import_enabled off"):
         runtime.load(lt.optimize(graph, ["xnnpack"], OPTIONS, runtime))
+
+
+def test_litert_takes_a_picture_whose_batch_is_open(shared):
+    path, feeds = corpus(shared, "resnet8_float")
+    graph, ((name, given),) = lt.load(path), np.load(feeds).items()
+    pool = np.frombuffer(mmap.mmap(-1, 2**16), np.float32)
+    x, y = pool[: given.size].reshape(given.shape), pool[4096:4106].reshape(1, 10)
+    x[...] = given
+    with lt.Runtime(isolate=False) as runtime:
+        (expected,) = runtime.load(lt.optimize(graph, ["xnnpack"], runtime=runtime)).run({name: given}).values()
+        runtime.load(lt.optimize(graph, ["xnnpack"], OPTIONS, runtime)).run({name: x}, {graph.outputs[0].name: y})
+    assert graph.inputs[0].dynamic_axes
+    np.testing.assert_allclose(y, expected, 1e-5)

@@ -31,6 +31,8 @@ def as_quantized_by_a_vendor(
         if (size := size + sum(values.nbytes for values in observation.values.values())) > _MOST_BYTES:
             break
     survey = Survey(graph, observations)
+    if not survey.shows_rounding:
+        return None
     model = Rewritten(survey)
     judgement = judge(model.graph, map(model.observation, observations), rules, None)
     for record in judgement.records.values():
@@ -56,4 +58,4 @@ def _is_one_kernel(layers: list[Layer]) -> bool:
 
 
 def _is_quantized(graph: Graph) -> bool:
-    return any(tensor.quantization for tensor in graph.producers())
+    return any(tensor.quantization for tensor in graph.tensors())
