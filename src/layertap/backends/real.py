@@ -134,7 +134,7 @@ class RealBackend(Backend):
         server = self._live_server()
         ask = functools.partial(self.ask, server, handle=next(self._handles))
         program = RealProgram(ask, lambda: server.alive, internals, bool(self.remote), given, as_real)
-        reply = self._hand_over(graph, self._needs(by_name, facts["in_place"]), program, texts, facts)
+        reply = self._hand_over(graph, self._needs(by_name), program, texts, facts)
         program.integer_kernels, program.precision = reply["integer_kernels"], reply["precision"]
         program.alignment, program.times_late = reply["alignment"], reply["times_late"]
         if use.timed and len(operations) != len(given.operations):
@@ -148,15 +148,13 @@ class RealBackend(Backend):
             program.placement = Placement(**{**told, "ran_on": {layer.name: who for layer, who in pairs if who}})
         return program
 
-    def _needs(self, named_nodes: bool = False, in_place: bool = False) -> "Needs":
+    def _needs(self, named_nodes: bool = False) -> "Needs":
         from layertap.models.needs import Needs
 
         internals = self.entry.internals
         return Needs(
             circle=internals.reads_circle,
             mapped_weights=internals.maps_weights and not self.remote,
-            # LiteRT takes a caller's array as flat, and would resize an input with an open axis to that.
-            fixed_shapes=in_place,
             elsewhere=bool(self.remote),
             named_nodes=named_nodes,
             bare_outputs=internals.infers_shapes,

@@ -94,7 +94,7 @@ def runnable(graph: Graph, needs: Needs = NO_NEEDS, folder: Path | None = None) 
     """
     module = _format(graph.format)
     if graph.format == "tflite":
-        return module.runnable(graph, needs.circle, folder, needs.fixed_shapes)
+        return module.runnable(graph, needs.circle, folder)
     return module.runnable(graph, folder, needs)
 
 

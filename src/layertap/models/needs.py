@@ -7,8 +7,6 @@ from dataclasses import dataclass
 class Needs:
     #: It is ONE's runtime, which reads Circle too, and wants every shape fixed.
     circle: bool = False
-    #: It must see no open axis in a TFLite model.
-    fixed_shapes: bool = False
     #: It maps the weights that lie beside an ONNX file, so that a file suits it better than bytes.
     mapped_weights: bool = False
     #: It can't see the folder of the user's ONNX file, where weights may lie.

@@ -250,7 +250,11 @@ class Compiled(Settings):
         with self._heeding_the_log():
             if self.shapes != [list(values.shape) for values in inputs]:
                 self._resize([values.shape for values in inputs])
-            sources = [self._over(values) or _written(own, values) for own, values in zip(self.sources, inputs)]
+            # Its Python interface makes a caller's array a flat buffer, which only a flat input accepts.
+            sources = [
+                self._over(values if values.ndim == 1 else None) or _written(own, values)
+                for own, values in zip(self.sources, inputs)
+            ]
             lent = [self._over(target) for target in targets]
             self.compiled.run_by_index(self.signature, sources, [a or b for a, b in zip(lent, self.targets)])
             return [target if used else _read(own) for target, used, own in zip(targets, lent, self.targets)]

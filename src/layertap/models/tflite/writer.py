@@ -26,20 +26,20 @@ def write(graph: Graph, as_circle: bool = False) -> Parts:
     return packing.with_attachments(content, graph.origin.content) if graph.origin else content
 
 
-def runnable(graph: Graph, for_one: bool, folder: Path | None, fixed_shapes: bool) -> Path | bytes:
-    """`for_one`: for ONE's runtime, which reads Circle too, and always wants `fixed_shapes`."""
-    found = _runnable(graph, for_one, for_one or fixed_shapes)
+def runnable(graph: Graph, for_one: bool, folder: Path | None) -> Path | bytes:
+    """`for_one`: for ONE's runtime, which reads Circle too, and wants every shape fixed."""
+    found = _runnable(graph, for_one)
     if isinstance(found, Path):
         return found
     ending = "circle" if bytes(found[0][4:8]) == circle.IDENTIFIER else "tflite"
     return joined_or_file(found, folder / f"model.{ending}" if folder else None)
 
 
-def _runnable(graph: Graph, for_one: bool, fixed_shapes: bool) -> Path | Parts:
+def _runnable(graph: Graph, for_one: bool) -> Path | Parts:
     origin = graph.origin
     if origin is None or graph.index != 0:
         graph = replace(graph, origin=None)
-    elif not fixed_shapes and origin.identifier == IDENTIFIER and (added := origin.added_outputs(graph)) is not None:
+    elif not for_one and origin.identifier == IDENTIFIER and (added := origin.added_outputs(graph)) is not None:
         if origin.on_disk and not added:
             return origin.path
         slots = {tensor: slot for slot, tensor in enumerate(origin.tensors[0])}
@@ -49,7 +49,7 @@ def _runnable(graph: Graph, for_one: bool, fixed_shapes: bool) -> Path | Parts:
             if patched := packing.with_outputs(origin.content, outputs, extended):
                 return patched
     model = to_schema(graph)
-    for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors if fixed_shapes):
+    for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors if for_one):
         tensor.shapeSignature = None
     was_circle = origin is not None and origin.identifier == circle.IDENTIFIER
     return _pack(model, for_one and (was_circle or circle.own_operator(model) is not None))
