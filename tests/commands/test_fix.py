@@ -104,7 +104,13 @@ def test_boxes_and_scores_in_one_int8_output_cannot_be_mended(shared, tmp_path):
     assert "must stay int8" in result.reason and "separate outputs" in result.reason
 
 
-@pytest.mark.parametrize(("kind", "index"), [("clipping", 3), ("coarse", 9), ("weights", 2), ("bias", 0)])
+@pytest.mark.parametrize(
+    ("kind", "index"),
+    [
+        ("clipping", 3),
+        *(pytest.param(*each, marks=pytest.mark.full) for each in (("coarse", 9), ("weights", 2), ("bias", 0))),
+    ],
+)
 def test_accuracy_returns_after_a_planted_fault(resnet, tmp_path, kind, index):
     model, twin, x, y = resnet
     graph = lt.load(model)

@@ -91,7 +91,8 @@ def test_no_tflite_operator_passes_killed(tmp_path):
     assert min(kills["zeros"], kills["shuffled"]) > 2 * len(CASES) and kills["weights"] > 50
 
 
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("float16", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_no_fused_onnx_operator_passes_killed(tmp_path, dtype):
     operators = pytest.importorskip("generated.onnx_operators")
     survivors, kills = [], 0
