@@ -49,7 +49,9 @@ def test_a_healthy_run_passes_and_a_planted_fault_is_named(shared, tmp_path, nam
     result = lt.check(
         path, inputs=sample, observed=real_values(path, calibration, sample, tmp_path, **SETTINGS[settings])
     )
-    assert result.verdict == "ok", render(result)
+    # There its two logits go beyond the range that was calibrated.
+    is_clipped = (name, settings) == ("vww_float", "16 bits")
+    assert result.verdict == ("incomplete" if is_clipped else "ok"), render(result)
     assert f"a vendor's {16 if '16' in settings else 8}-bit quantization" in render(result)
     dump = real_values(path, calibration, sample, tmp_path, damage=flip_a_kernel(1), **SETTINGS[settings])
     guilty = [layer.index for layer in lt.load(path).operations if layer.operator == "Conv"][1]

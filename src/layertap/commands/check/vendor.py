@@ -6,6 +6,7 @@ from dataclasses import replace
 from layertap.dialects.quantized import CONVERSIONS, FOLDED
 from layertap.graph import Graph, Layer
 from layertap.judging.judge import Judgement, Rules, judge
+from layertap.judging.measure import Measure
 from layertap.judging.observation import Observation
 
 #: The inferences are all held, so only as many as fit in this many bytes are read.
@@ -20,6 +21,7 @@ def as_quantized_by_a_vendor(
     rounding = [record for record in plain.records.values() if record.worst and (record.rounded or record.region)]
     if not plain.faults or 2 * len(plain.faults) < len(rounding) or _is_quantized(graph):
         return None
+    from layertap.judging.vendor.grids import TELLING
     from layertap.judging.vendor.rewrite import Rewritten
     from layertap.judging.vendor.survey import Survey, lies_on_grids
 
@@ -42,10 +44,19 @@ def as_quantized_by_a_vendor(
             record.region = replace(
                 record.region, conclusive=True, could_hide=record.region.measure.allowance, unit=None
             )
+        if record.worst and record.failed and record.worst.size < TELLING and _may_be_clipped(record.worst):
+            record.worst, record.region = replace(record.worst, wrong=0), None
+            record.unchecked = "its few values are too small, and can't show whether the vendor's range clips them"
         if record.worst:
             record.arithmetic = f"a vendor's {survey.bits}-bit quantization"
     faults = [fault for record in judgement.records.values() if (fault := record.fault(rules.strict))]
     return replace(judgement, faults=faults)
+
+
+def _may_be_clipped(worst: Measure) -> bool:
+    quantization = worst.tensor.quantization
+    zero = float(quantization.zero_point[0]) if quantization else 0.0
+    return not worst.mismatch and worst.exact != zero and 0 < (worst.observed - zero) / (worst.exact - zero) < 1
 
 
 def _is_one_kernel(layers: list[Layer]) -> bool:
