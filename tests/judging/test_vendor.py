@@ -1,5 +1,7 @@
 """A float model against the real values of a run that another tool quantized."""
 
+import shutil
+
 import numpy as np
 import pytest
 from vendors import real_values
@@ -57,6 +59,18 @@ def test_a_healthy_run_passes_and_a_planted_fault_is_named(shared, tmp_path, nam
     guilty = [layer.index for layer in lt.load(path).operations if layer.operator == "Conv"][1]
     (finding,) = lt.check(path, inputs=sample, observed=dump).findings
     assert guilty in finding.layers and len(finding.layers) <= 2
+
+
+def test_inferences_that_do_not_fit_in_memory_are_never_called_fine(shared, tmp_path, monkeypatch):
+    path, calibration, sample = prepared(shared, tmp_path, "mnist")
+    dump, folder = real_values(path, calibration, sample, tmp_path), tmp_path / "runs"
+    folder.mkdir()
+    for name in ("0.npz", "1.npz"):
+        shutil.copy(dump, folder / name)
+    assert lt.check(path, inputs=sample, observed=folder).verdict == "ok"
+    monkeypatch.setattr("layertap.commands.check.vendor.MOST_BYTES", 1)
+    result = lt.check(path, inputs=sample, observed=folder)
+    assert result.verdict == "incomplete" and "first 1 of 2 inferences" in render(result)
 
 
 @pytest.mark.parametrize("levels", [40, 255, 30_000])

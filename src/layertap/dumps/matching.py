@@ -194,13 +194,20 @@ class Matched:
         if is_rounded(tensor, given, own):
             self.assumed[f"the dump's own {name} is what ran, as it differs a little from the one given"] = None
             return
-        words = difference(tensor, given, own)
-        why = f"It is that {words}" if words else "The dump may be stale, or the input not what the device got"
+        change = difference(tensor, given, own)
+        if change and self._goes_with_the_layout(change):
+            self._tell_of(change)
+            return
+        why = f"It is that {change.words}" if change else "The dump may be stale, or the input not what the device got"
         self.doubts[f"The dump's own {name} differs from the one given, and was judged in its place. {why}"] = None
+
+    def _goes_with_the_layout(self, change: Change) -> bool:
+        """A tool that dumps its tensors in the other layout takes its inputs so, too."""
+        return change.is_layout and any(layout in self.assumed for layout in decoding.LAYOUTS)
 
     def _tell_of(self, change: Change) -> None:
         name = repr(change.tensor.name)
-        if change.is_layout and any(layout in self.assumed for layout in decoding.LAYOUTS):
+        if self._goes_with_the_layout(change):
             self.assumed[f"so was the input {name}"] = None
         else:
             self.doubts[

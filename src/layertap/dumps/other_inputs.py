@@ -40,11 +40,10 @@ class Change:
 def find_change(graph: Graph, fed: Values, readings: Mapping[Tensor, Iterable[Array]]) -> Change | None:
     """The change to one input after which the dump's first tensor is right. `readings` are those of each tensor."""
     computed = (tensor for layer in graph.operations for tensor in layer.outputs if tensor in readings)
-    producers, inputs = graph.producers(), set(fed)
-    reached = set(inputs)
+    reached = set(fed)
     for layer in graph.operations:
         reached.update(layer.outputs if not reached.isdisjoint(layer.operands) else ())
-    first = next((tensor for tensor in computed if tensor in reached and tensor in producers), None)
+    first = next((tensor for tensor in computed if tensor in reached), None)
     options = list(readings[first]) if first else []
     if first is None or np.unique(options[0].flat[: 2**12]).size < _TELLING:
         return None
@@ -69,10 +68,10 @@ def is_rounded(tensor: Tensor, given: Array, own: Array) -> bool:
     return is_real and bool(np.abs(real - theirs).mean() <= np.ptp(real) / 128)
 
 
-def difference(tensor: Tensor, given: Array, own: Array) -> str | None:
+def difference(tensor: Tensor, given: Array, own: Array) -> Change | None:
     """What makes the given input the dump's `own`, if it is any of the usual changes."""
     changes = _changes(tensor, given.shape)
-    return next((change.words for change in changes if is_rounded(tensor, change.apply(given), own)), None)
+    return next((change for change in changes if is_rounded(tensor, change.apply(given), own)), None)
 
 
 def _changes(tensor: Tensor, shape: tuple[int, ...]) -> Iterator[Change]:

@@ -5,7 +5,6 @@ import functools
 import itertools
 from collections.abc import Collection, Generator, Iterable, Iterator, Sized
 from concurrent.futures import Future
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from layertap.base.background import started
@@ -95,7 +94,7 @@ def observe_dump(graph: Graph, matched: "Matched", most: int | None, stateful: b
 
     exact_run, has_state = ExactRun(graph), any(map(is_stateful, graph.operations))
     carried = CarriedState(graph) if has_state and not stateful else None
-    facts, state_is_known = RunFacts(recorded=True), True
+    state_is_known = True
     for number, inference in enumerate(itertools.islice(matched, most)):
         missing = [tensor.name for tensor in graph.inputs if tensor not in inference.values]
         if missing and not inference.has_gaps:
@@ -114,6 +113,6 @@ def observe_dump(graph: Graph, matched: "Matched", most: int | None, stateful: b
             with in_step_with(inference.values.values()):
                 exact_run.start({tensor: inference.values[tensor] for tensor in graph.inputs}, fresh)
             exact_run.compare_with(inference.values)
-        facts = replace(facts, precision=matched.recording.precision)
+        facts = RunFacts(matched.recording.precision, recorded=True)
         run = None if missing else exact_run
         yield Observation(inference.values, facts, inference.blur, None, run, fresh, inference.unverified)

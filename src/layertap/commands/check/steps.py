@@ -63,8 +63,13 @@ def check_dump(
     """Nothing can be run again, so there is no search. `suspect` only lends its runtime for second opinions."""
     graph = dialect(graph).grouped(graph)
     read = functools.partial(observe_dump, graph, matched, most, rules.stateful)
-    judgement = judge(graph, read(), rules, functools.partial(second_opinion, suspect, graph))
-    judgement = as_quantized_by_a_vendor(judgement, read, rules) or judgement
+    plain = judge(graph, read(), rules, functools.partial(second_opinion, suspect, graph))
+    judgement = as_quantized_by_a_vendor(plain, read, rules) or plain
+    if judgement.samples < plain.samples:
+        matched.doubts[
+            f"Only the first {judgement.samples} of {plain.samples} inferences were judged, as a vendor's "
+            "quantization needs them all in memory. Check the rest as a dump of their own"
+        ] = None
     faults, unexplained = _explain(judgement.faults, set())
     return CheckedGraph(subgraph, judgement, faults, unexplained=unexplained)
 
