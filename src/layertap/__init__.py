@@ -9,6 +9,7 @@ from layertap.base.version import __version__ as __version__
 _HOMES = {
     "Builder": "builder",
     "CheckResult": "results.check",
+    "DiffResult": "results.diff",
     "FixResult": "results.fix",
     "Graph": "graph",
     "InputError": "base.errors",
@@ -23,12 +24,14 @@ _HOMES = {
     "RuntimeFailure": "base.errors",
     "Tensor": "graph",
     "check": "commands.check.command",
+    "diff": "commands.diff.command",
     "fix": "commands.fix.command",
     "load": "models",
     "load_result": "results.loading",
     "optimize": "runtime.optimize",
     "permute": "graph",
     "quant": "commands.quant.command",
+    "record": "commands.record",
     "save": "models",
 }
 __all__ = list(_HOMES)
@@ -41,8 +44,10 @@ if TYPE_CHECKING:
     from layertap.base.errors import RuntimeFailure as RuntimeFailure
     from layertap.builder import Builder as Builder
     from layertap.commands.check.command import check as check
+    from layertap.commands.diff.command import diff as diff
     from layertap.commands.fix.command import fix as fix
     from layertap.commands.quant.command import quant as quant
+    from layertap.commands.record import record as record
     from layertap.graph import Graph as Graph
     from layertap.graph import Layer as Layer
     from layertap.graph import Quantization as Quantization
@@ -51,6 +56,7 @@ if TYPE_CHECKING:
     from layertap.models import load as load
     from layertap.models import save as save
     from layertap.results.check import CheckResult as CheckResult
+    from layertap.results.diff import DiffResult as DiffResult
     from layertap.results.fix import FixResult as FixResult
     from layertap.results.loading import load_result as load_result
     from layertap.results.quant import QuantResult as QuantResult

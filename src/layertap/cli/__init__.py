@@ -16,6 +16,7 @@ from layertap.cli.check import check
 from layertap.cli.compare import compare
 from layertap.cli.convert import convert
 from layertap.cli.demo import demo
+from layertap.cli.diff import diff
 from layertap.cli.fix import fix
 from layertap.cli.header import header
 from layertap.cli.info import info
@@ -70,7 +71,9 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *map(finished, (backends, check, compare, convert, demo, fix, header, info, instrument, quant, reduce, run))
+        *map(
+            finished, (backends, check, compare, convert, demo, diff, fix, header, info, instrument, quant, reduce, run)
+        )
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

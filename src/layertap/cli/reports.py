@@ -1,4 +1,4 @@
-"""The files that `check`, `quant` and `compare` can write their result to."""
+"""The files that `check`, `diff`, `quant` and `compare` can write their result to."""
 
 import importlib
 import os

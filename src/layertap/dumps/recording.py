@@ -1,9 +1,9 @@
 """A dump as it was read, before it meets a model."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from layertap.graph import Array
 
@@ -42,6 +42,8 @@ class Item:
     file: Path | None = None
     #: Other items of the same inference that stand for the same tensor.
     rivals: tuple["Item", ...] = ()
+    #: What else a capture says of it, such as the operator that made it. Any of it may be of any JSON type.
+    facts: Mapping[str, Any] = field(default_factory=dict)
 
     def called(self, name: str) -> "Item":
         return replace(self, name=name)

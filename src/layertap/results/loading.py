@@ -11,6 +11,7 @@ from layertap.base.errors import InputError
 from layertap.base.files import PathLike
 from layertap.results.check import CheckResult
 from layertap.results.compare import CompareResult
+from layertap.results.diff import DiffResult
 from layertap.results.fix import FixResult
 from layertap.results.info import Info
 from layertap.results.quant import QuantResult
@@ -19,6 +20,7 @@ from layertap.results.run import RunResult
 
 _CLASSES = {
     "layertap.check/1": CheckResult,
+    "layertap.diff/1": DiffResult,
     "layertap.quant/1": QuantResult,
     "layertap.fix/1": FixResult,
     "layertap.compare/1": CompareResult,

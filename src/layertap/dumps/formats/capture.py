@@ -1,6 +1,7 @@
 """layertap's own dump: an .npz of stored values by tensor name, with versioned metadata."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,11 +21,16 @@ _VERSION = "layertap.capture/1"
 
 
 def write(stream: BinaryIO, snapshot: Snapshot) -> None:
-    entries = {array_key(entry.name): entry for entry in snapshot.named()}
-    described = {key: _describe(entry) for key, entry in entries.items()}
-    metadata = {"format": _VERSION, "model": snapshot.model, "backend": snapshot.backend, "tensors": described}
+    items = [Item(entry.name, entry.values, facts=_describe(entry)) for entry in snapshot.named()]
+    write_items(stream, items, snapshot.model, snapshot.backend)
+
+
+def write_items(stream: BinaryIO, items: Sequence[Item], model: str | None, backend: str | None) -> None:
+    by_key = {array_key(item.name): item for item in items}
+    described = {key: {"name": item.name, "role": item.side, **item.facts} for key, item in by_key.items()}
+    metadata = {"format": _VERSION, "model": model, "backend": backend, "tensors": described}
     write_arrays(
-        stream, {key: entry.values for key, entry in entries.items()} | {METADATA: np.array(json.dumps(metadata))}
+        stream, {key: item.values for key, item in by_key.items()} | {METADATA: np.array(json.dumps(metadata))}
     )
 
 
@@ -60,7 +66,7 @@ def read(file: DumpFile, recording: Recording) -> list[list[Item]]:
     for key, values in arrays.items():
         if values.dtype.kind in "biufc":
             description = described.get(key, {})
-            items.append(Item(description.get("name", key), values, side=description.get("role")))
+            items.append(Item(description.get("name", key), values, side=description.get("role"), facts=description))
     return [items]
 
 

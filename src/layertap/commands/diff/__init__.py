@@ -1,0 +1,1 @@
+"""`diff`: which layer did the converter change?"""

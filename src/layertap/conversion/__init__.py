@@ -1,0 +1,1 @@
+"""Two models that should mean the same: which of their tensors pair by value, and where they part."""

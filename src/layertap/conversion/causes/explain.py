@@ -1,0 +1,102 @@
+"""From a parting to its cause, and to where in the tensor the difference lies."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from layertap.causes.pattern import pattern
+from layertap.conversion.causes import borrowed, mistakes, numbers, steps
+from layertap.conversion.causes.half import Cause, Half
+from layertap.conversion.likeness import is_telling
+from layertap.conversion.partings import Parting
+from layertap.conversion.side import real
+from layertap.conversion.walk import Walk
+from layertap.dialects import channel_axis
+from layertap.graph import Tensor
+from layertap.reference import FLOAT32, Exact, Expected
+
+#: The most particular first. Each is tried on both halves before the next.
+_FAMILIES = (
+    borrowed.of_options,
+    borrowed.of_constants,
+    steps.of_skipping,
+    mistakes.of_definitions,
+    numbers.of_numbers,
+    mistakes.of_kernels,
+    steps.of_activations,
+    steps.of_scale_and_offset,
+)
+#: Every change runs the whole region, and in a longer one, many would fit.
+_LONGEST = 16
+
+
+def cause_of(walk: Walk, parting: Parting) -> Cause | None:
+    with np.errstate(all="ignore"):
+        return next(_causes(walk, parting), None)
+
+
+def _causes(walk: Walk, parting: Parting) -> Iterator[Cause]:
+    if parting.own is None or not is_telling(parting.theirs) or len(parting.layers) > _LONGEST:
+        return
+    converted, source = _halves(walk, parting)
+    seen = _seen_in_the_source(walk, parting)
+    # What the search saw is verified already, and only an option or a constant says more.
+    for family in _FAMILIES[:2] if seen else _FAMILIES:
+        # A mistake is best told of the source's layer, and a number of the converted one.
+        for half, other in [(converted, source), (source, converted)][:: -1 if family is mistakes.of_kernels else 1]:
+            if half.runnable or family is not numbers.of_numbers:
+                yield from family(half, other) if len(half.layers) <= _LONGEST else ()
+    yield from [seen] if seen else ()
+
+
+def _halves(walk: Walk, parting: Parting) -> tuple[Half, Half]:
+    own, theirs, match = np.asarray(parting.own), parting.theirs, parting.match
+    allowance = max(parting.agreement.could_hide, 2.0**-18 * float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0)))
+    converted = Half(walk.side, False, parting.layers, parting.given, parting.tensor, own, theirs, allowance)
+    source, end = walk.source, match.tensor
+    layers = source.model.behind([end], lambda each: source.model.producers[each] not in _with_moves(walk, parting))
+    layers = layers if parting.source_layers else []
+    return converted, Half(
+        source, True, layers, source.values, end, source.real(end), match.layout.undo(own), allowance
+    )
+
+
+def _with_moves(walk: Walk, parting: Parting) -> set[object]:
+    """The source's layers, and those after them that only lay their result out as the match has it."""
+    kin = walk.index.kin[walk.index.roots[parting.match.tensor]][1:]
+    return {*parting.source_layers, *(walk.source.model.producers[tensor] for tensor in kin)}
+
+
+def _seen_in_the_source(walk: Walk, parting: Parting) -> Cause | None:
+    """For a tensor that has values of the source, but not those that its readers need."""
+    if parting.instead is None or not parting.instead.agreement.agrees:
+        return None
+    has, needs = (walk.index.roots[each.tensor] for each in (parting.instead.match, parting.match))
+    if has is needs:
+        return Cause("it has the source's values in another order: a transposition is missing, extra or wrong")
+    read = {walk.index.roots.get(tensor) for layer in parting.source_layers for tensor in layer.operands}
+    if has in read:
+        names = [_called(layer.operator, layer.outputs[0]) for layer in parting.source_layers]
+        return Cause(f"the source's {' and '.join(names[:4])} {'is' if len(names) == 1 else 'are'} missing")
+    return Cause(f"it holds the source's {has.name[:60]!r} where {needs.name[:60]!r} is needed")
+
+
+def _called(operator: str, output: Tensor) -> str:
+    return f"step to {output.name[:60]!r}" if operator in ("module", "code") else operator
+
+
+def pattern_of(parting: Parting) -> str | None:
+    if parting.own is None:
+        return None
+    if parting.own.shape != parting.theirs.shape:
+        return "shape"
+    if not parting.layers or parting.own.dtype.kind == "c":
+        return None
+    tensor = Tensor(parting.tensor.name, parting.own.shape, "float64")
+    expected = Expected(tensor, Exact(real(tensor, parting.theirs).astype(np.float64)), FLOAT32)
+    axis = channel_axis(parting.layers[-1], parting.own.ndim)
+    with np.errstate(all="ignore"):
+        return (
+            "; ".join(pattern(expected, parting.own.astype(np.float64), parting.agreement.could_hide, axis, None))
+            or None
+        )

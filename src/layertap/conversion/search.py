@@ -1,0 +1,142 @@
+"""Where pairs stop: finding the tensor at which the source's value makes the converted model agree again."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from layertap.conversion.index import Match
+from layertap.conversion.layouts import resized
+from layertap.conversion.rounding import Agreement
+from layertap.conversion.side import Model, rearranges
+from layertap.conversion.walk import Walk
+from layertap.graph import Layer, Tensor
+
+#: Each round looks so many layers deep behind the last pairs, and lets a trial run so many without a new pair.
+_ROUNDS = ((4, 4), (16, 16), (64, 48))
+#: For each tensor, so many of the source's are tried for their likeness, and as many for being next in line.
+_CANDIDATES = 3
+#: One search computes at most this many layers, or twice the model's.
+_LEAST_EFFORT = 400
+_ASSUMED = Agreement(False, math.inf, 0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Mend:
+    """A tensor of the converted model, and the value that it should have."""
+
+    tensor: Tensor
+    match: Match
+
+
+class Search:
+    def __init__(self, walk: Walk) -> None:
+        self._walk = walk
+        self._effort = max(_LEAST_EFFORT, 2 * len(walk.model.graph.layers))
+
+    def find(self) -> Mend | None:
+        """The first tensor without a pair whose mending makes a later layer pair, through weights or other data."""
+        walk = self._walk
+        waiting = (tensor for layer in walk.pending for tensor in layer.operands)
+        ends = [each for each in (*walk.model.graph.outputs, *waiting) if self._is_lost(each)]
+        ours = _depths(walk.model, walk.model.behind(ends, walk.is_settled))
+        source = walk.source.model
+        unsettled = [layer for layer in source.graph.operations if not all(map(walk.is_settled, layer.outputs))]
+        theirs = self._roots(_depths(source, unsettled))
+        for depth, patience in _ROUNDS:
+            roots = [root for root, own in theirs.items() if own <= 4 * depth]
+            tensors = [each for each in sorted(ours, key=ours.__getitem__) if 0 < ours[each] <= depth]
+            for mend in self._mends([each for each in tensors if each not in walk.pairs], roots):
+                if self._confirms(mend, patience, None):
+                    return mend
+        return None
+
+    def narrowed(self, mend: Mend) -> Mend:
+        """An earlier tensor whose mending makes a layer pair before this one, or this one; or else this one."""
+        walk, source = self._walk, self._walk.source.model
+        layers = walk.model.behind([mend.tensor], walk.is_settled)
+        root = walk.index.roots.get(mend.match.tensor, mend.match.tensor)
+        source_layers = source.behind([mend.match.tensor], lambda each: walk.is_settled(each) and each is not root)
+        roots = [each for each in self._roots(_depths(source, source_layers)) if each is not root]
+        inner = [tensor for layer in layers[:-1] for tensor in layer.outputs if tensor in walk.model.data]
+        for earlier in self._mends([*inner, *walk.model.starts(layers)], roots):
+            if self._confirms(earlier, len(layers), (mend, layers)):
+                return self.narrowed(earlier) if earlier.tensor in inner else earlier
+        return mend
+
+    def _is_lost(self, tensor: Tensor) -> bool:
+        walk = self._walk
+        return tensor in walk.model.data and tensor not in walk.pairs and walk.model.producers.get(tensor) in walk.done
+
+    def _roots(self, depths: dict[Tensor, int]) -> dict[Tensor, int]:
+        """Those of the source's tensors, nearest first. The last pairs come after the layers just behind them."""
+        roots, found = self._walk.index.roots, dict[Tensor, int]()
+        for tensor in sorted(depths, key=lambda each: depths[each] or 2.5):
+            if tensor in roots:
+                found.setdefault(roots[tensor], depths[tensor])
+        return found
+
+    def _mends(self, tensors: Sequence[Tensor], roots: Sequence[Tensor]) -> Iterator[Mend]:
+        """The guesses that look like what they replace, then the others, then those of another size."""
+        walk, unlike, other_sizes = self._walk, list[Mend](), list[Mend]()
+        for tensor in tensors:
+            if self._effort <= 0:
+                return
+            values = walk.real(tensor)
+            shape = tensor.shape if values is None else values.shape
+            guesses = [found for root in roots if (found := walk.index.guesses(root, shape, values))]
+            alike = sorted((found[0] for found in guesses if found[0][0]), key=lambda each: -each[0])[:_CANDIDATES]
+            tried = [match for _, match in alike]
+            yield from (Mend(tensor, match) for match in tried)
+            for found in guesses[:_CANDIDATES]:
+                unlike += (Mend(tensor, match) for _, match in found if match not in tried)
+            for root in roots[:_CANDIDATES]:
+                theirs = walk.source.values[root]
+                if theirs.size != math.prod(shape) and (layout := resized(theirs.shape, shape)):
+                    other_sizes.append(Mend(tensor, Match(root, layout)))
+        yield from unlike
+        yield from other_sizes
+
+    def _confirms(self, mend: Mend, patience: int, within: tuple[Mend, list[Layer]] | None) -> bool:
+        """Whether a new pair follows from it. `within` is a mend that is confirmed already, with its region.
+
+        Outside one, any activation would pair on any tensor that the source puts through the same, in any layout. So
+        there the pair must come after a layer that reads something else too.
+        """
+        walk = self._walk.fork()
+        layers = [each for each in walk.following(mend.tensor) if within is None or each in within[1]]
+        walk.undo(layers)
+        walk.anchor(mend.tensor, mend.match, _ASSUMED)
+        # For each tensor that follows: whether such a layer lies before it.
+        is_tested, since = {mend.tensor: within is not None}, 0
+        for layer in layers:
+            if since >= patience or self._effort <= 0:
+                return False
+            is_last = within is not None and within[0].tensor in layer.outputs
+            pairs = walk.step(layer)
+            if within and is_last:
+                return walk.compare(within[0].tensor, within[0].match).agrees
+            tested = any(is_tested.get(each) or self._is_other(each, is_tested, layer) for each in layer.operands)
+            is_tested |= dict.fromkeys(layer.outputs, tested)
+            is_new = any(pair.is_telling for pair in pairs)
+            if is_new and tested:
+                return True
+            since = 0 if is_new else since + walk.computes(layer)
+            self._effort -= walk.computes(layer)
+        return False
+
+    def _is_other(self, operand: Tensor, followers: dict[Tensor, bool], layer: Layer) -> bool:
+        values = self._walk.values.get(operand, operand.data)
+        if operand in followers or values is None or rearranges(layer):
+            return False
+        is_real = operand.is_float or operand.quantization is not None
+        return operand in self._walk.model.data or (is_real and values.size > 1 and layer.operator != "Resize")
+
+
+def _depths(model: Model, layers: Sequence[Layer]) -> dict[Tensor, int]:
+    """For the data in and around the layers: how many of them, one after another, compute it."""
+    depths = dict.fromkeys(model.starts(layers), 0)
+    for layer in layers:
+        before = max((depths.get(tensor, 0) for tensor in layer.operands), default=0)
+        own = max(1, before + (not rearranges(layer)))
+        depths |= {tensor: own for tensor in layer.outputs if tensor in model.data}
+    return depths
