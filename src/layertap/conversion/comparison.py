@@ -15,6 +15,8 @@ from layertap.graph import Tensor
 
 #: After so many layers without a pair, the search starts, so that the rest of the model isn't run on wrong values.
 _PATIENCE = 24
+#: The rounding of short floats soon adds up to as much as a small fault, which would then pair again.
+_PATIENCE_IF_SHORT = 2
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,9 @@ def compare(source: Side, converted: Model) -> Comparison:
         outputs = _outputs_if_alike(other[0])
         if outputs is not None or _first_pairs(other[0]) > _first_pairs(walk):
             walk, inputs = other
-    if outputs is not None:
-        walk.advance(math.inf)
+    # Short floats round so much that a real fault may not show at the outputs.
+    if outputs is not None and not _is_short(walk):
+        next(walk.stalls(math.inf))
         for tensor, match in outputs.items():
             if tensor not in walk.pairs:
                 walk.anchor(tensor, match, _as_given(walk, tensor, match))
@@ -44,7 +47,7 @@ def compare(source: Side, converted: Model) -> Comparison:
     outputs = _paired_outputs(walk)
     if not partings:
         refuse_strangers(walk, outputs)
-    while mend := _wrong_output(walk, outputs, partings):
+    while mend := _wrong_output(walk, outputs):
         partings.append(part_at(walk, Search(walk).narrowed(mend)))
         partings += _inner_partings(walk)
         outputs = _paired_outputs(walk)
@@ -59,7 +62,7 @@ def _begun(index: Index, converted: Model, inputs: dict[Tensor, Match]) -> Walk:
 
 def _first_pairs(walk: Walk) -> int:
     trial = walk.fork()
-    trial.advance(_PATIENCE)
+    next(trial.stalls(_PATIENCE))
     return sum(pair.is_telling for pair in trial.pairs.values())
 
 
@@ -81,28 +84,25 @@ def _as_given(walk: Walk, tensor: Tensor, match: Match) -> Agreement:
 
 def _inner_partings(walk: Walk) -> list[Parting]:
     """Run to the end, mending each place after which something pairs again."""
-    partings, patience = list[Parting](), _PATIENCE
-    while True:
-        walk.advance(patience)
-        if mend := Search(walk).find():
-            partings.append(part_at(walk, Search(walk).narrowed(mend)))
-            patience = _PATIENCE
-        elif walk.pending:
-            patience *= 4
-        else:
-            return partings
+    partings, patience = [], _PATIENCE_IF_SHORT if _is_short(walk) else _PATIENCE
+    while mend := next(filter(None, (Search(walk).find() for _ in walk.stalls(patience))), None):
+        partings.append(part_at(walk, Search(walk).narrowed(mend)))
+    return partings
+
+
+def _is_short(walk: Walk) -> bool:
+    return walk.model.precision.is_short or walk.source.model.precision.is_short
 
 
 def _paired_outputs(walk: Walk) -> dict[Tensor, Match]:
     return pair_outputs(walk.index, walk.model, {tensor: walk.real(tensor) for tensor in walk.model.graph.outputs})
 
 
-def _wrong_output(walk: Walk, outputs: dict[Tensor, Match], partings: list[Parting]) -> Mend | None:
+def _wrong_output(walk: Walk, outputs: dict[Tensor, Match]) -> Mend | None:
     """The first that is not the source's, in its order. The others are paired on the way."""
-    mended = {parting.tensor for parting in partings}
     for tensor, match in outputs.items():
         pair = walk.pairs.get(tensor)
-        if tensor in mended or (pair and pair.match == match):
+        if tensor in walk.mended or (pair and pair.match == match):
             continue
         found = walk.compare(tensor, match)
         if not found.agrees:

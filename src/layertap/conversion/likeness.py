@@ -4,8 +4,9 @@ import numpy as np
 
 from layertap.graph import Array
 
-#: Masks differ from one format to the next, and would drown all else.
-_LARGEST = 1e4
+#: Masks differ from one format to the next, and would drown all else. They are minus 10,000, less a score, or lower.
+LEAST_MASK = 9e3
+_LARGEST = 1e9
 #: Fewer different values than this can agree by chance.
 _TELLING = 4
 
@@ -13,9 +14,8 @@ _TELLING = 4
 def tame(values: Array) -> Array:
     """In float64, without NaN or huge values."""
     real = np.asarray(np.abs(values) if values.dtype.kind == "c" else values, np.float64)
-    if real.size and not -_LARGEST <= real.min() <= real.max() <= _LARGEST:
-        real = np.nan_to_num(real, posinf=1e300, neginf=-1e300)
-        real = np.where(np.abs(real) > _LARGEST, np.sign(real) * _LARGEST * (1 + np.log1p(np.abs(real)) / 100), real)
+    if real.size and not -LEAST_MASK <= real.min() <= real.max() <= _LARGEST:
+        return np.clip(np.nan_to_num(real), -LEAST_MASK, _LARGEST)
     return real
 
 

@@ -45,6 +45,7 @@ def part_at(walk: Walk, mend: Mend) -> Parting:
     following = walk.following(tensor)
     walk.undo(following)
     walk.anchor(tensor, match, found)
+    walk.mended.add(tensor)
     if instead:
         after = [layer for layer in following if tensor in layer.operands][:1]
     else:
@@ -72,6 +73,7 @@ def _idle_layers(walk: Walk, tensor: Tensor, root: Tensor) -> list[Layer]:
         if len(pairs) != 1 or walk.index.roots[pairs[0].match.tensor] is not root:
             break
         chain.append(readers[0])
-        kept = kept if rearranges(readers[0]) else len(chain)
+        # An Identity is often what is left of a layer that the converter dropped.
+        kept = kept if rearranges(readers[0]) and readers[0].operator != "Identity" else len(chain)
         tensor = readers[0].outputs[0]
     return chain[:kept]

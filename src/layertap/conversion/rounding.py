@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from layertap.conversion.likeness import LEAST_MASK
 from layertap.conversion.side import LEAST_WEIGHTS, Model, Side, Values, real
 from layertap.graph import Array, Tensor, ancestors, limits
 from layertap.judging.regions import MARGIN
 from layertap.reference import FLOAT32, PRECISIONS, Evaluator
-from layertap.reference.allowance import STEPS, for_product
+from layertap.reference.allowance import MASK, STEPS, for_product
 
 _DRAWS = 3
 _HALF = PRECISIONS["float16"]
@@ -99,6 +100,19 @@ def storable(tensor: Tensor, values: Array) -> Array:
     return np.asarray(np.clip(values, (low - zero) * scale, (high - zero) * scale))
 
 
+def with_own_masks(ours: Array, theirs: Array) -> Array:
+    """The source's values, but for masks that only have another size here. Any harm in that shows in later layers."""
+    if (
+        theirs.dtype.kind != "f"
+        or ours.shape != theirs.shape
+        or not np.fmin.reduce(theirs, None, initial=0) <= -LEAST_MASK
+    ):
+        return theirs
+    is_mask = (np.maximum(ours, theirs) <= -LEAST_MASK) & (np.minimum(ours, theirs) <= -MASK)
+    # One that overflowed from a smaller number is no mask.
+    return np.where(is_mask & (np.isfinite(ours) | (theirs <= -MASK)), ours, theirs)
+
+
 def last_rounding(tensors: Sequence[Tensor], values: Array, unit: float) -> Any:
     """What the last few operations may do to each element, at no cost. `unit` is the least roundoff to assume."""
     steps = [float(tensor.quantization.scale.max()) for tensor in tensors if tensor.quantization]
@@ -106,8 +120,8 @@ def last_rounding(tensors: Sequence[Tensor], values: Array, unit: float) -> Any:
     if not units:
         return STEPS * max(steps, default=0.0)
     sizes = np.abs(values) * 1.0
-    if not np.isfinite(sizes.max(initial=0)):
-        sizes = np.where(np.isfinite(sizes), sizes, 0)
+    if not sizes.max(initial=0) < MASK:
+        sizes = np.where(np.isfinite(sizes) & (values.real > -MASK), sizes.astype(np.float64), 0)
     few = sizes.flat[:: max(1, sizes.size // 509)]
     # A sum that cancels is as uncertain as its neighbours. The lower quartile is safe from masks.
     typical = np.sort(few[few > 0])[np.count_nonzero(few) // 4] if few.any() else 0.0

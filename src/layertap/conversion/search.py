@@ -15,8 +15,8 @@ from layertap.graph import Layer, Tensor
 _ROUNDS = ((4, 4), (16, 16), (64, 48))
 #: For each tensor, so many of the source's are tried for their likeness, and as many for being next in line.
 _CANDIDATES = 3
-#: One search computes at most this many layers, or twice the model's.
-_LEAST_EFFORT = 400
+#: One search computes about as much as two runs of the model, or this many elements. A layer counts for some at least.
+_LEAST_EFFORT, _LEAST_ELEMENTS = 2**24, 2**13
 _ASSUMED = Agreement(False, math.inf, 0.0, 0.0)
 
 
@@ -31,7 +31,7 @@ class Mend:
 class Search:
     def __init__(self, walk: Walk) -> None:
         self._walk = walk
-        self._effort = max(_LEAST_EFFORT, 2 * len(walk.model.graph.layers))
+        self._effort = max(_LEAST_EFFORT, 2 * sum(map(self._cost, walk.model.graph.operations)))
 
     def find(self) -> Mend | None:
         """The first tensor without a pair whose mending makes a later layer pair, through weights or other data."""
@@ -42,17 +42,24 @@ class Search:
         source = walk.source.model
         unsettled = [layer for layer in source.graph.operations if not all(map(walk.is_settled, layer.outputs))]
         theirs = self._roots(_depths(source, unsettled))
-        for depth, patience in _ROUNDS:
+        for depth, patience in _ROUNDS if ours else ():
             roots = [root for root, own in theirs.items() if own <= 4 * depth]
             tensors = [each for each in sorted(ours, key=ours.__getitem__) if 0 < ours[each] <= depth]
-            for mend in self._mends([each for each in tensors if each not in walk.pairs], roots):
+            lost = [each for each in tensors if not walk.is_settled(each)]
+            # A last pair may have a value of the source, but not the one that its readers need.
+            last_pairs = [each for each in ours if each in walk.pairs and depth == _ROUNDS[0][0]]
+            for mend in self._mends([*lost, *last_pairs], roots):
                 if self._confirms(mend, patience, None):
                     return mend
+            if max(ours.values()) <= min(depth, patience):
+                break
         return None
 
     def narrowed(self, mend: Mend) -> Mend:
         """An earlier tensor whose mending makes a layer pair before this one, or this one; or else this one."""
         walk, source = self._walk, self._walk.source.model
+        if mend.tensor in walk.pairs:
+            return mend
         layers = walk.model.behind([mend.tensor], walk.is_settled)
         root = walk.index.roots.get(mend.match.tensor, mend.match.tensor)
         source_layers = source.behind([mend.match.tensor], lambda each: walk.is_settled(each) and each is not root)
@@ -63,9 +70,14 @@ class Search:
                 return self.narrowed(earlier) if earlier.tensor in inner else earlier
         return mend
 
+    def _cost(self, layer: Layer) -> int:
+        values = self._walk.side.values
+        return _LEAST_ELEMENTS + sum(values[tensor].size for tensor in layer.outputs if tensor in values)
+
     def _is_lost(self, tensor: Tensor) -> bool:
         walk = self._walk
-        return tensor in walk.model.data and tensor not in walk.pairs and walk.model.producers.get(tensor) in walk.done
+        has_run = walk.model.producers.get(tensor) in walk.done
+        return has_run and tensor in walk.model.data and not walk.is_settled(tensor)
 
     def _roots(self, depths: dict[Tensor, int]) -> dict[Tensor, int]:
         """Those of the source's tensors, nearest first. The last pairs come after the layers just behind them."""
@@ -77,23 +89,24 @@ class Search:
 
     def _mends(self, tensors: Sequence[Tensor], roots: Sequence[Tensor]) -> Iterator[Mend]:
         """The guesses that look like what they replace, then the others, then those of another size."""
-        walk, unlike, other_sizes = self._walk, list[Mend](), list[Mend]()
-        for tensor in tensors:
+        walk, unlike, other_sizes = self._walk, list[tuple[int, Mend]](), list[Mend]()
+        for tensor in (each for each in tensors if each not in walk.mended):
             if self._effort <= 0:
                 return
             values = walk.real(tensor)
             shape = tensor.shape if values is None else values.shape
             guesses = [found for root in roots if (found := walk.index.guesses(root, shape, values))]
-            alike = sorted((found[0] for found in guesses if found[0][0]), key=lambda each: -each[0])[:_CANDIDATES]
-            tried = [match for _, match in alike]
+            best = sorted((found[0][0] for found in guesses), reverse=True)[:_CANDIDATES]
+            # Nearest first: a later call of the same module would be confirmed too.
+            tried = [found[0][1] for found in guesses if found[0][0] and found[0][0] in best][:_CANDIDATES]
             yield from (Mend(tensor, match) for match in tried)
             for found in guesses[:_CANDIDATES]:
-                unlike += (Mend(tensor, match) for _, match in found if match not in tried)
+                unlike += ((rank, Mend(tensor, match)) for rank, (_, match) in enumerate(found) if match not in tried)
             for root in roots[:_CANDIDATES]:
                 theirs = walk.source.values[root]
                 if theirs.size != math.prod(shape) and (layout := resized(theirs.shape, shape)):
                     other_sizes.append(Mend(tensor, Match(root, layout)))
-        yield from unlike
+        yield from (mend for _, mend in sorted(unlike, key=lambda each: each[0]))
         yield from other_sizes
 
     def _confirms(self, mend: Mend, patience: int, within: tuple[Mend, list[Layer]] | None) -> bool:
@@ -118,10 +131,10 @@ class Search:
             tested = any(is_tested.get(each) or self._is_other(each, is_tested, layer) for each in layer.operands)
             is_tested |= dict.fromkeys(layer.outputs, tested)
             is_new = any(pair.is_telling for pair in pairs)
-            if is_new and tested:
+            if is_new and tested and self._walk.vouched.isdisjoint(layer.outputs):
                 return True
             since = 0 if is_new else since + walk.computes(layer)
-            self._effort -= walk.computes(layer)
+            self._effort -= self._cost(layer)
         return False
 
     def _is_other(self, operand: Tensor, followers: dict[Tensor, bool], layer: Layer) -> bool:

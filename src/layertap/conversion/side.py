@@ -152,7 +152,8 @@ class Side:
                 raise error from None
             self.stood_in.add(layer)
         noise = evaluator.noise
-        return {each.tensor: np.asarray(each.stored if noise is None else each.disturbed(noise)) for each in results}
+        with np.errstate(all="ignore"):
+            return {it.tensor: np.asarray(it.stored if noise is None else it.disturbed(noise)) for it in results}
 
 
 def real(tensor: Tensor, stored: Array) -> Array:

@@ -3,14 +3,14 @@ next pair shows the own error of the few layers between them.
 """
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from layertap.conversion.index import Index, Match
 from layertap.conversion.likeness import is_telling
-from layertap.conversion.rounding import Agreement, Noise, agreement, last_rounding, storable
+from layertap.conversion.rounding import Agreement, Noise, agreement, last_rounding, storable, with_own_masks
 from layertap.conversion.side import Side, real, rearranges
 from layertap.graph import Array, Layer, Tensor
 
@@ -42,6 +42,8 @@ class Walk:
         self.taken: set[Tensor] = set()
         #: On each side, the tensors without a pair from which a later pair was computed rightly.
         self.vouched: set[Tensor] = set()
+        #: The tensors that a search has given the source's value.
+        self.mended: set[Tensor] = set()
         models = self.model, self.source.model
         self.near = _NEAR_IF_SHORT if any(model.precision.is_short for model in models) else _NEAR
         self.near = _NEAR_IF_QUANTIZED if any(model.is_quantized for model in models) else self.near
@@ -79,14 +81,17 @@ class Walk:
     def real(self, tensor: Tensor) -> Array | None:
         return real(tensor, self.values[tensor]) if tensor in self.values else None
 
-    def advance(self, patience: float) -> None:
-        """Run on, to the end or until this many layers in a row have found no pair."""
-        since = 0
+    def stalls(self, patience: float) -> Iterator[None]:
+        """Run on. It yields when so many layers in a row have found no pair, then ever more rarely, and at the end."""
+        since, limit = 0, patience
         for layer in self.pending:
-            if since >= patience:
-                return
-            found = self.step(layer)
-            since = 0 if any(pair.is_telling for pair in found) else since + self.computes(layer)
+            if since >= limit:
+                yield
+                limit *= 2
+            since += self.computes(layer)
+            if any(pair.is_telling for pair in self.step(layer)):
+                since, limit = 0, patience
+        yield
 
     def computes(self, layer: Layer) -> bool:
         """Whether it makes new values from the inputs'."""
@@ -118,7 +123,7 @@ class Walk:
         if pair and np.array_equal(self.index.values(pair.match), self.index.values(match), equal_nan=True):
             return pair.agreement
         ours = pair.own if pair else real(tensor, self.values[tensor])
-        theirs = storable(tensor, self.index.values(match))
+        theirs = storable(tensor, with_own_masks(ours, self.index.values(match)))
         least = last_rounding((tensor, match.tensor), theirs, self.source.model.recorded_in.unit)
         own, other = self._noises
         return agreement(ours, theirs, least, lambda draw: (own.shift(tensor, draw), other.shift(match.tensor, draw)))
@@ -133,7 +138,7 @@ class Walk:
         if own is None or (found.agrees and not found.error):
             own = theirs
         pair = self.pairs[tensor] = Pair(match, found, own, layers, source_layers, is_new)
-        self.values[tensor] = self._unrounded(tensor, theirs)
+        self.values[tensor] = self._unrounded(tensor, with_own_masks(own, theirs))
         self.taken.update(self.index.kin.get(root, ()))
         if found.agrees and is_telling(theirs):
             self.vouched.update(self._read_inside(layers), self._read_inside(source_layers))
@@ -170,7 +175,7 @@ class Walk:
     def _holds(self, tensor: Tensor) -> bool:
         """A pair stands when what it was computed from changes, unless it was only that again, or chance."""
         pair = self.pairs.get(tensor)
-        return pair is not None and (pair.is_telling or not pair.agreement.agrees)
+        return pair is not None and (pair.is_telling or tensor in self.mended)
 
     def undo(self, layers: Iterable[Layer]) -> None:
         """Have the layers run again."""

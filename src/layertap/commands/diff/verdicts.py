@@ -13,16 +13,20 @@ from layertap.conversion.walk import Pair, Walk
 from layertap.graph import Layer, Tensor
 from layertap.judging.distance import peak
 from layertap.judging.fault import output_names
+from layertap.reference import PRECISIONS
 from layertap.results.diff import DiffFinding
 
 #: With more layers than this that compute something, a difference is not narrowed down.
 _LARGE_REGION = 8
 #: In a region of more layers than this, a cause settles which of them is at fault.
 _SMALL_REGION = 4
+_MOST_CAUSES = 2
 #: Outputs that differ by more than this share differ: in float32 (40 dB), and with fewer bits (20 dB, as for `quant`).
 _HARM, _HARM_IF_NARROW = 0.01, 0.1
 #: Quantizers change weights and biases on purpose, so a smaller own error in a quantized model is for `quant` to judge.
 _GROSS = 0.25
+#: ONNX's converter to float16 clamps constants to this by default.
+_CLAMPED_AT = 1e4
 
 
 @dataclass
@@ -45,7 +49,7 @@ def verdicts(comparison: Comparison, sample: int) -> Verdicts:
     for parting in partings:
         if reason := _why_unknown(walk, parting):
             found.unchecked |= dict.fromkeys(parting.layers, reason)
-        elif is_harmless:
+        elif is_harmless and _may_be_narrowing(walk, parting):
             found.notes.append(f"{parting.tensor.name!r} differs by more than rounding, but the outputs don't.")
         elif not hands_over(walk) or gap(np.asarray(parting.own), parting.theirs) > _GROSS:
             found.findings.append(_finding(walk, parting, sample))
@@ -66,6 +70,15 @@ def _why_unknown(walk: Walk, parting: Parting) -> str | None:
     return None
 
 
+def _may_be_narrowing(walk: Walk, parting: Parting) -> bool:
+    """Whether the difference is slight, or the source has a number here that a converter to float16 would clamp."""
+    operands = (tensor for layer in parting.source_layers for tensor in layer.operands)
+    constants = (walk.source.values.get(each, each.data) for each in operands if each not in walk.source.model.data)
+    peaks = [peak(values) for values in constants if values is not None and values.dtype.kind == "f"]
+    is_clamped = any(each and not PRECISIONS["float16"].tiny < each < _CLAMPED_AT for each in peaks)
+    return is_clamped or gap(np.asarray(parting.own), parting.theirs) <= _HARM
+
+
 def _is_short_and_harmless(comparison: Comparison) -> bool:
     """Whether a model with short floats gives outputs that their rounding alone explains."""
     walk, side = comparison.walk, comparison.walk.side
@@ -84,12 +97,12 @@ def _is_short_and_harmless(comparison: Comparison) -> bool:
 
 def _finding(walk: Walk, parting: Parting, sample: int) -> DiffFinding:
     # A healthy pair never pays for importing the causes.
-    from layertap.conversion.causes.explain import cause_of, pattern_of
+    from layertap.conversion.causes.explain import causes_of, pattern_of
 
-    cause = cause_of(walk, parting)
+    causes = causes_of(walk, parting)
     layers = [*_still_suspect(walk, parting.layers), *parting.after] or walk.model.readers[parting.tensor]
-    if cause and cause.layer and len(layers) > _SMALL_REGION:
-        layers = [cause.layer]
+    if len(layers) > _SMALL_REGION:
+        layers = [layer for layer in layers if any(cause.layer is layer for cause in causes)] or layers
     layers = [layer for layer in layers if layer.is_operation]
     is_large = sum(map(walk.computes, layers)) > _LARGE_REGION
     source_layers = _still_suspect(walk, parting.source_layers)
@@ -101,7 +114,7 @@ def _finding(walk: Walk, parting: Parting, sample: int) -> DiffFinding:
         output_names(source_layers) or [parting.match.tensor.name],
         [layer.index or 0 for layer in source_layers],
         _summary(parting),
-        cause.words if cause else None,
+        "; or ".join(cause.words for cause in causes[:_MOST_CAUSES]) or None,
         pattern_of(parting),
         sample,
     )

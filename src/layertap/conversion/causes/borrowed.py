@@ -24,6 +24,7 @@ def of_options(half: Half, other: Half) -> Iterator[Cause]:
                 if half.reproduces(half.run({layer: layer.copy(options=options)})):
                     present, needed = (", ".join(f"{n}={shown(each.get(n))}" for n in names) for each in (ours, theirs))
                     yield half.has(layer, present, needed)
+                    break
 
 
 def of_constants(half: Half, other: Half) -> Iterator[Cause]:
@@ -36,6 +37,7 @@ def of_constants(half: Half, other: Half) -> Iterator[Cause]:
                 unrounded = tensor.stored(needed) if tensor.quantization or not tensor.is_float else needed
                 if is_new and half.reproduces(half.run(constants={tensor: unrounded})):
                     yield _in_words(half, layer, tensor, present, needed)
+                    break
 
 
 def _likeliest(theirs: Array, present: Array) -> list[Array]:

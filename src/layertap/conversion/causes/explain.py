@@ -1,7 +1,5 @@
 """From a parting to its cause, and to where in the tensor the difference lies."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from layertap.causes.pattern import pattern
@@ -30,23 +28,21 @@ _FAMILIES = (
 _LONGEST = 16
 
 
-def cause_of(walk: Walk, parting: Parting) -> Cause | None:
-    with np.errstate(all="ignore"):
-        return next(_causes(walk, parting), None)
-
-
-def _causes(walk: Walk, parting: Parting) -> Iterator[Cause]:
+def causes_of(walk: Walk, parting: Parting) -> list[Cause]:
+    """All that the first family with any finds, on one side."""
     if parting.own is None or not is_telling(parting.theirs) or len(parting.layers) > _LONGEST:
-        return
+        return []
     converted, source = _halves(walk, parting)
     seen = _seen_in_the_source(walk, parting)
     # What the search saw is verified already, and only an option or a constant says more.
     for family in _FAMILIES[:2] if seen else _FAMILIES:
         # A mistake is best told of the source's layer, and a number of the converted one.
-        for half, other in [(converted, source), (source, converted)][:: -1 if family is mistakes.of_kernels else 1]:
-            if half.runnable or family is not numbers.of_numbers:
-                yield from family(half, other) if len(half.layers) <= _LONGEST else ()
-    yield from [seen] if seen else ()
+        sides = [(source, converted), (converted, source)]
+        for half, other in sides if family is mistakes.of_kernels else reversed(sides):
+            with np.errstate(all="ignore"):
+                if len(half.layers) <= _LONGEST and (found := list(dict.fromkeys(family(half, other)))):
+                    return found
+    return [seen] if seen else []
 
 
 def _halves(walk: Walk, parting: Parting) -> tuple[Half, Half]:

@@ -54,4 +54,4 @@ def _of_sizes(half: Half, layer: Layer) -> Array | None:
 def _said(half: Half, layer: Layer, words: str) -> Cause:
     if half.is_source:
         return Cause(f"the conversion of {layer.operator} {words}")
-    return Cause(f"it would be right if {layer.operator} were one that {words}", layer)
+    return Cause(f"{layer.operator} matches the source if it {words}", layer)

@@ -13,7 +13,7 @@ Run = Callable[[float], Array | None]
 
 
 def of_numbers(half: Half, other: Half) -> Iterator[Cause]:
-    if half.wrong < LEAST_FITTED or half.own.shape != half.target.shape:
+    if not half.runnable or half.wrong < LEAST_FITTED or half.own.shape != half.target.shape:
         return
     offered = [value for _, _, value, _ in _numbers(other)]
     for layer, label, present, run in itertools.islice(_numbers(half), _MOST_NUMBERS):

@@ -47,6 +47,7 @@ def of_scale_and_offset(half: Half, other: Half) -> Iterator[Cause]:
             # Where ours is clamped, what it was before is lost.
             if half.reproduces(np.where(_clamped(ours), theirs, result)):
                 yield Cause(_in_words(factor, term, kind, axis))
+                return
 
 
 def _clamped(values: Array) -> Array:
@@ -68,7 +69,7 @@ def _fits(ours: Array, theirs: Array, free: Array, over: tuple[int, ...]) -> Ite
 
 def _in_words(factor: Array, term: Array, kind: str, axis: int | None) -> str:
     if axis is not None:
-        usual = "another bias" if kind == "offset" else "other statistics in a normalization"
+        usual = {"offset": "another bias", "factor": "other scales"}.get(kind, "other statistics in a normalization")
         return f"each index of axis {axis} is off by its own {kind}, as with {usual}"
     scaled = f"times {shown(float(f'{factor.item():.5g}'))}" if "factor" in kind else ""
     moved = f"plus {shown(float(f'{term.item():.5g}'))}" if "offset" in kind else ""
