@@ -8,7 +8,7 @@ from layertap.base.files import PathLike
 from layertap.commands.check.command import check
 from layertap.commands.diff.command import diff
 from layertap.graph import Graph
-from layertap.report.terminal.check import render
+from layertap.report.terminal.blame import render
 from layertap.report.terminal.diff import render as render_diff
 from layertap.results.check import CheckResult
 from layertap.results.diff import DiffResult

@@ -28,6 +28,9 @@ from layertap.cli.reports import Reports, report_options
 @suspect_option
 @click.option("--observed", metavar="DUMP", help="Judge this recording of a device instead of running a backend.")
 @map_option
+@click.option(
+    "--source", metavar="MODEL", help="What MODEL was converted from: judge the conversion and quantization too."
+)
 @layers_option
 @click.option(
     "--max-memory", callback=size_in_bytes, metavar="BYTES", help="Check in parts whose activations fit, such as 2G."
@@ -50,11 +53,15 @@ def check(model: str, backend: str | None, **options: Any) -> None:
     ):
         from layertap.commands.check.command import check as run_check
         from layertap.inputs import source_files
-        from layertap.report.terminal.check import render
+        from layertap.report.terminal.blame import render
 
         reports = Reports("check", options)
         reports.check_paths(
-            [model, *filter(None, (options["observed"], options["map"])), *source_files(options["inputs"])]
+            [
+                model,
+                *filter(None, (options["observed"], options["map"], options["source"])),
+                *source_files(options["inputs"]),
+            ]
         )
         with progress("Reading the model") as tell:
             result = run_check(model, suspect, details=reports.details, progress=tell, **options)

@@ -2,18 +2,21 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from layertap.conversion.layouts import Layout, Shape, layouts, sampled, sampled_in_source
 from layertap.conversion.likeness import correlations, fingerprint, gaps, print_distances
+from layertap.conversion.rounding import storable
 from layertap.conversion.side import Side, real
 from layertap.graph import Array, Tensor
 
-#: So many of the tensors with the nearest fingerprints are compared, and so many layouts are tried on a guess.
-_COMPARED, _GUESSED = 5, 4
+#: So many tensors with the nearest fingerprints are compared by a few elements, and so many of those by all.
+_COMPARED, _CONFIRMED = 5, 3
+#: So many layouts are tried on a guess.
+_GUESSED = 4
 
 
 @dataclass(frozen=True)
@@ -53,15 +56,24 @@ class Index:
         """Real ones, in the converted model's layout."""
         return match.layout.apply(self.source.real(match.tensor))
 
-    def near(self, values: Array, within: float) -> list[Match]:
-        """The likeliest tensors whose distance from these real values is `within` that share of them."""
+    def near(self, tensor: Tensor, values: Array, within: float, is_settled: Callable[[Tensor], bool]) -> list[Match]:
+        """The likeliest twins of a converted tensor, whose distance from its real values is `within` that share."""
         if values.size not in self._prints:
             return []
+        same_size = self._by_size[values.size]
         distances = print_distances(self._prints[values.size], fingerprint(values))
-        roots = [self._by_size[values.size][at] for at in np.argsort(distances, kind="stable")[:_COMPARED]]
-        matches, rows = self._samples((tensor for root in roots for tensor in self.kin[root]), values.shape)
-        found = gaps(rows, values.flat[sampled(values.size)])
-        return [matches[at] for at in np.argsort(found, kind="stable")[:3] if found[at] <= within]
+        roots = [same_size[at] for at in np.argsort(distances, kind="stable")[:_COMPARED]]
+        may_clip = tensor.quantization is not None and tensor.quantization.per_tensor
+        if may_clip:
+            # Clipping changes a fingerprint, so those that are next in line are compared too.
+            first = next((at for at, root in enumerate(same_size) if not is_settled(root)), len(same_size))
+            roots += [root for root in same_size[max(0, first - 1) : first + _COMPARED] if root not in roots]
+        matches, rows = self._samples((each for root in roots for each in self.kin[root]), values.shape)
+        own = values.flat[sampled(values.size)]
+        found = gaps(storable(tensor, rows), own) if may_clip else gaps(rows, own)
+        # A ReLU that is folded into the range leaves two that fit. It stands for the later one.
+        ranked = np.lexsort((gaps(rows, own), found)) if may_clip else np.argsort(found, kind="stable")
+        return [matches[at] for at in ranked[:_CONFIRMED] if found[at] <= within]
 
     def guesses(self, root: Tensor, shape: Shape, values: Array | None) -> list[tuple[float, Match]]:
         """The likeliest layouts of a tensor and its kin for values that are wrong, each with its correlation."""

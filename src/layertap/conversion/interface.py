@@ -52,7 +52,8 @@ def ways_in(source: Side, converted: Model) -> list[dict[Tensor, Match]]:
         fitting = {
             other: [Match(each, layout) for layout in input_layouts(source.values[each], tensor, moves)]
             for other, each in theirs.items()
-            if _can_hold(tensor, source.real(each))
+            if _can_hold(tensor, source.values[each])
+            and (tensor.is_float or tensor.quantization or not each.quantization)
         }
         named = [other for other in fitting if _bare(other) in names and not _NUMBERED.fullmatch(other)]
         nearest = sorted(fitting, key=lambda other: abs(list(theirs).index(other) - position))

@@ -126,9 +126,9 @@ class Side:
             return {}
 
     def run(self) -> None:
-        """Fill in the values that follow from the inputs."""
+        """Fill in the values that follow from the inputs. A recording has them already."""
         evaluator = Evaluator(bounds=False)
-        for layer in self.model.graph.operations:
+        for layer in () if self.model.is_recorded else self.model.graph.operations:
             if any(tensor in self.model.producers and tensor not in self.values for tensor in layer.operands):
                 continue
             if is_stateful(layer):

@@ -4,18 +4,20 @@ next pair shows the own error of the few layers between them.
 
 import copy
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from layertap.conversion.index import Index, Match
-from layertap.conversion.likeness import is_telling
+from layertap.conversion.likeness import gap, is_telling
 from layertap.conversion.rounding import Agreement, Noise, agreement, last_rounding, storable, with_own_masks
 from layertap.conversion.side import Side, real, rearranges
 from layertap.graph import Array, Layer, Tensor
 
 #: Values further apart than this share are not worth the noisy runs: in float32, in a short float, and quantized.
 _NEAR, _NEAR_IF_SHORT, _NEAR_IF_QUANTIZED = 2.0**-5, 2.0**-3, 2.0**-1
+#: Quantizers change weights and biases on purpose. An own error below this share is for `quant` to judge.
+_SLIGHT_IF_QUANTIZED = 2.0**-3
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,11 @@ class Walk:
         return other
 
     @property
+    def hands_over(self) -> bool:
+        """Whether the converted model is quantized and the source is not, so that only gross faults can show."""
+        return self.model.is_quantized and not self.source.model.is_quantized
+
+    @property
     def pending(self) -> list[Layer]:
         return [layer for layer in self.model.graph.operations if layer not in self.done]
 
@@ -88,9 +95,10 @@ class Walk:
             if since >= limit:
                 yield
                 limit *= 2
-            since += self.computes(layer)
             if any(pair.is_telling for pair in self.step(layer)):
                 since, limit = 0, patience
+            elif self.computes(layer) and layer.outputs[0] in self.values:
+                since += 1
         yield
 
     def computes(self, layer: Layer) -> bool:
@@ -109,7 +117,7 @@ class Walk:
         return [pair for tensor in fresh if tensor not in self.pairs and (pair := self._pair(tensor))]
 
     def _pair(self, tensor: Tensor) -> Pair | None:
-        for match in self.index.near(real(tensor, self.values[tensor]), self.near):
+        for match in self.index.near(tensor, real(tensor, self.values[tensor]), self.near, self.is_settled):
             found = self.compare(tensor, match)
             if found.agrees:
                 return self.anchor(tensor, match, found)
@@ -125,6 +133,8 @@ class Walk:
         ours = pair.own if pair else real(tensor, self.values[tensor])
         theirs = storable(tensor, with_own_masks(ours, self.index.values(match)))
         least = last_rounding((tensor, match.tensor), theirs, self.source.model.recorded_in.unit)
+        if self.hands_over and gap(ours, theirs) <= _SLIGHT_IF_QUANTIZED:
+            return replace(agreement(ours, theirs, least, None), agrees=True)
         own, other = self._noises
         return agreement(ours, theirs, least, lambda draw: (own.shift(tensor, draw), other.shift(match.tensor, draw)))
 

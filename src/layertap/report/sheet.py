@@ -29,6 +29,9 @@ class Node:
     entry: Entry
     #: The positions of the nodes that it reads.
     after: list[int] = field(default_factory=list)
+    #: For two models: whether it is the source's, and the key of the other one's node that goes with it.
+    is_source: bool = False
+    partner: str | None = None
 
 
 @dataclass

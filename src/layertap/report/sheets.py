@@ -1,10 +1,13 @@
 """Each command's result as a sheet."""
 
+from dataclasses import replace
 from typing import Any
 
 import click
 
+from layertap.report.diff_sheet import diff_sheet
 from layertap.report.sheet import Entry, Node, Note, Sheet, joined, layer_key, relative
+from layertap.report.terminal import blame as blame_terminal
 from layertap.report.terminal import check as check_terminal
 from layertap.report.terminal import compare as compare_terminal
 from layertap.report.terminal import quant as quant_terminal
@@ -12,6 +15,7 @@ from layertap.report.terminal.placement import ran_on
 from layertap.report.text import number
 from layertap.results.check import CheckResult, LayerResult
 from layertap.results.compare import CompareResult
+from layertap.results.diff import DiffResult
 from layertap.results.quant import LOW_DB, LayerLoss, QuantResult
 
 #: An SQNR above this gets no colour.
@@ -20,7 +24,9 @@ _CLEAN_DB = 45.0
 
 def sheet(result: Any) -> Sheet:
     if isinstance(result, CheckResult):
-        return _check(result)
+        return _with_source(result) if result.blame else _check(result)
+    if isinstance(result, DiffResult):
+        return diff_sheet(result)
     return _quant(result) if isinstance(result, QuantResult) else _compare(result)
 
 
@@ -47,6 +53,28 @@ def _check(result: CheckResult) -> Sheet:
         [("Own error", "none", "the allowance"), ("Drift", "none", "the largest")],
         "Own error against allowance, and drift",
         {2: "line", 1: "limit", 0: "dot"},
+    )
+
+
+def _with_source(result: CheckResult) -> Sheet:
+    """The page of what is to blame first, or else the runtime's, under the verdict on all three."""
+    assert result.blame and result.conversion
+    sheets = {
+        "conversion": diff_sheet(result.conversion),
+        "quantization": result.quantization and _quant(result.quantization),
+        "runtime": _check(blame_terminal.runtime_alone(result)),
+    }
+    guilty = [stage for stage, status in vars(result.blame).items() if status == "fault"]
+    shown = sheets[[*guilty, "runtime"][0]]
+    assert shown
+    others = [note for stage in guilty[1:] if (other := sheets[stage]) for note in other.findings]
+    return replace(
+        shown,
+        command="check",
+        verdict=result.verdict,
+        headline=click.unstyle(blame_terminal.verdict(result)),
+        findings=[*shown.findings, *others],
+        remarks=[*(" ".join(click.unstyle(line).split()) for line in blame_terminal.stages(result)), *shown.remarks],
     )
 
 

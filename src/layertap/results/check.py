@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from layertap.results.diff import DiffResult
+from layertap.results.quant import QuantResult
 from layertap.results.showable import HasView, Showable
 
+Verdict = Literal["ok", "fault", "incomplete"]
 Status = Literal["ok", "fault", "unchecked", "unobserved"]
 Kind = Literal["kernel", "rounding", "overflow", "fusion", "region", "precision"]
 Untouched = Literal["identical", "rounding", "differs"]
@@ -154,6 +157,16 @@ class Device:
 
 
 @dataclass
+class Blame:
+    """The verdict on each of the places where a model goes wrong."""
+
+    conversion: Verdict
+    #: None if the conversion didn't quantize the model.
+    quantization: Verdict | None
+    runtime: Verdict
+
+
+@dataclass
 class CheckResult(Showable):
     model: str
     backend: str
@@ -173,9 +186,16 @@ class CheckResult(Showable):
     observed: Observed | None = None
     #: None for a dump.
     device: Device | None = None
+    #: With a source: what is to blame, and the results of `diff` and `quant`. All else here is about the runtime.
+    blame: Blame | None = None
+    conversion: DiffResult | None = None
+    quantization: QuantResult | None = None
 
     @property
-    def verdict(self) -> Literal["ok", "fault", "incomplete"]:
+    def verdict(self) -> Verdict:
+        if self.blame:
+            stages = self.blame.conversion, self.blame.quantization or "ok", self.blame.runtime
+            return max(stages, key=("ok", "incomplete", "fault").index)
         if self.findings:
             return "fault"
         unchecked = any(layer.status == "unchecked" for layer in self.layers)

@@ -21,6 +21,16 @@ def check(
     refuses, crashes or hangs gives a result whose `failure` says so.
     """
     chosen = CheckOptions(**options)
+    if chosen.source is None:
+        return _check_runtime(model, backend, inputs, chosen)
+    from layertap.commands.blame import check_with_source
+
+    return check_with_source(model, inputs, chosen, lambda given, own: _check_runtime(model, backend, given, own))
+
+
+def _check_runtime(
+    model: PathLike | Graph, backend: str | Backend | None, inputs: Any, chosen: CheckOptions
+) -> CheckResult:
     if chosen.scheduler or chosen.jobs not in (None, 1):
         from layertap.commands.check.in_shards import check_in_shards
 

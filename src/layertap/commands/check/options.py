@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from layertap.backends.base import Backend
 from layertap.backends.catalog import entry
@@ -20,6 +21,8 @@ RECORDING = "observed"
 class CheckOptions(SharedOptions):
     """The keywords of `check`. Each but `progress` is the command line's option of that name."""
 
+    #: What the model was converted from, as for `diff`.
+    source: Any = None
     observed: PathLike | None = None
     map: PathLike | Mapping[str, str | None] | None = None
     layers: str | Sequence[str | int] | None = None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from layertap.commands.diff.verdicts import Verdicts, hands_over, verdicts
+from layertap.commands.diff.verdicts import Verdicts, verdicts
 from layertap.commands.outline import outline
 from layertap.conversion.comparison import Comparison
 from layertap.conversion.index import Match
@@ -26,7 +26,7 @@ _SEVERITY = ("unobserved", "ok", "unchecked", "fault")
 def assemble(comparison: Comparison, sample: int, details: bool) -> DiffResult:
     walk, found = comparison.walk, verdicts(comparison, sample)
     source, model = walk.source.model, walk.model
-    result = DiffResult(source.label, model.label, 1, findings=found.findings, quantized=hands_over(walk))
+    result = DiffResult(source.label, model.label, 1, findings=found.findings, quantized=walk.hands_over)
     result.doubts, result.notes = found.doubts, found.notes
     inputs = model.graph.named_inputs()
     result.paired_inputs = {name: _named(comparison.inputs[tensor]) for name, tensor in inputs.items()}

@@ -57,6 +57,7 @@ def diff(source: Any, converted: PathLike | Graph, inputs: Any = None, **options
         result = None
         for number, side in enumerate(opened.runs):
             tell(f"Comparing sample {number + 1}")
+            side.run()
             own = assemble(compare(side, model), number, chosen.details)
             result = own if result is None else merged(result, own)
     assert result is not None

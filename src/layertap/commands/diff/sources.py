@@ -13,7 +13,7 @@ import numpy as np
 from layertap import models
 from layertap.base.errors import InputError
 from layertap.base.model_formats import format_of_content
-from layertap.conversion.side import Model, Side, exact_run
+from layertap.conversion.side import Model, Side
 from layertap.dialects import dialect
 from layertap.graph import Graph
 from layertap.inputs import InputOptions, gather, is_empty, with_shapes
@@ -23,7 +23,7 @@ Shapes = Mapping[str, Sequence[int]]
 
 @dataclass(frozen=True)
 class Source:
-    #: One for each sample, made when it is asked for.
+    #: One for each sample, made when it is asked for. That of a model has only its inputs, until it is run.
     runs: Iterator[Side]
     #: How each input is fed. Empty if a recording holds them.
     inputs: dict[str, str] = field(default_factory=dict)
@@ -63,7 +63,7 @@ def _of_model(label: str, graph: Graph, converted: Model, inputs: Any, reading: 
     settled = shapes if shapes or not is_empty(inputs) else _shapes_from(converted.graph, graph)
     samples = gather(with_shapes(graph, settled), inputs, reading)
     named = model.graph.named_inputs()
-    runs = (exact_run(model, {named[name]: values for name, values in sample.items()}) for sample in samples)
+    runs = (Side(model, {named[name]: values for name, values in sample.items()}) for sample in samples)
     return Source(runs, samples.describe())
 
 

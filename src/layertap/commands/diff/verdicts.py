@@ -23,7 +23,7 @@ _SMALL_REGION = 4
 _MOST_CAUSES = 2
 #: Outputs that differ by more than this share differ: in float32 (40 dB), and with fewer bits (20 dB, as for `quant`).
 _HARM, _HARM_IF_NARROW = 0.01, 0.1
-#: Quantizers change weights and biases on purpose, so a smaller own error in a quantized model is for `quant` to judge.
+#: In a model that the converter quantized, only an own error above this share is a finding.
 _GROSS = 0.25
 #: ONNX's converter to float16 clamps constants to this by default.
 _CLAMPED_AT = 1e4
@@ -38,10 +38,6 @@ class Verdicts:
     notes: list[str] = field(default_factory=list)
 
 
-def hands_over(walk: Walk) -> bool:
-    return walk.model.is_quantized and not walk.source.model.is_quantized
-
-
 def verdicts(comparison: Comparison, sample: int) -> Verdicts:
     walk, found = comparison.walk, Verdicts()
     partings = [each for each in comparison.partings if not each.agreement.agrees]
@@ -51,10 +47,10 @@ def verdicts(comparison: Comparison, sample: int) -> Verdicts:
             found.unchecked |= dict.fromkeys(parting.layers, reason)
         elif is_harmless and _may_be_narrowing(walk, parting):
             found.notes.append(f"{parting.tensor.name!r} differs by more than rounding, but the outputs don't.")
-        elif not hands_over(walk) or gap(np.asarray(parting.own), parting.theirs) > _GROSS:
+        elif not walk.hands_over or gap(np.asarray(parting.own), parting.theirs) > _GROSS:
             found.findings.append(_finding(walk, parting, sample))
     found.doubts += _unpaired(comparison)
-    if not found.findings and not found.unchecked and not hands_over(walk):
+    if not found.findings and not found.unchecked and not walk.hands_over:
         _add_accumulated(comparison, found, sample)
     return found
 

@@ -71,6 +71,12 @@ def quant(
     graphs = [each if isinstance(each, Graph) else models.load(each, chosen.signature) for each in given]
     names = [each.name if isinstance(each, Graph) else os.fspath(each) for each in given]
     _validate(graphs, names, chosen)
+    notes = []
+    if graphs[-1].format != graphs[0].format:
+        from layertap.commands.quant.other_format import in_own_format
+
+        graphs[1] = in_own_format(graphs[0], graphs[1], names, chosen.shapes or {})
+        notes.append("The twin is in another format, so its weights were put into a float copy of this model.")
     graph, name = graphs[0], entry(backend or DEFAULT_BACKENDS[graphs[0].format]).name
     require_reader([name], graph.format)
     blocks = outline({graph: graph.index})
@@ -82,7 +88,7 @@ def quant(
     data = gather(with_shapes(graph, chosen.shapes or {}), inputs, reading)
     scores = class_scores(pair, chosen.labels is not None)
     labels = labels_for(graph, scores, chosen.labels, data, names[0])
-    result = QuantResult(names[0], name, names[1] if names[1:] else None, inputs=data.describe())
+    result = QuantResult(names[0], name, names[1] if names[1:] else None, inputs=data.describe(), notes=notes)
     setup = Setup(name, chosen.backend_options or {}, chosen.python, chosen.timeout, chosen.remote)
     total = Tally()
     with contextlib.ExitStack() as stack:
@@ -146,8 +152,6 @@ def _opened(
 def _validate(graphs: list[Graph], names: list[str], options: QuantOptions) -> None:
     if not is_narrow(graphs[0]) and not _is_fused(graphs[0], graphs[-1]):
         raise InputError(f"{names[0]} is not quantized. Give the quantized model first, and the float one as --float.")
-    if graphs[-1].format != graphs[0].format:
-        raise InputError(f"{names[-1]} is not in the format of {names[0]}. Give the twin as {graphs[0].format}.")
     if options.sensitivity and len(graphs) == 1:
         raise InputError("--sensitivity needs the float twin. Add --float TWIN.")
     parallel.validate(options.jobs, options.scheduler)
@@ -155,7 +159,9 @@ def _validate(graphs: list[Graph], names: list[str], options: QuantOptions) -> N
 
 def _is_fused(graph: Graph, twin: Graph) -> bool:
     """Whether an ONNX model does in fewer layers, and with operators of its own, what a float32 twin does."""
-    if graph.format != "onnx" or any(tensor.quantization or tensor.dtype == "float16" for tensor in twin.producers()):
+    if {graph.format, twin.format} != {"onnx"} or any(
+        tensor.quantization or tensor.dtype == "float16" for tensor in twin.producers()
+    ):
         return False
     ours, theirs = ([layer.operator for layer in each.operations] for each in (graph, twin))
     is_quantized = any("Quantize" in operator or "NBits" in operator for operator in theirs)

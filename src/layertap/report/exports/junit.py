@@ -20,7 +20,7 @@ def junit(result: Any) -> str:
             ElementTree.SubElement(case, _OUTCOMES[status], message=plain(message)).text = "\n".join(map(plain, lines))
 
     add("verdict", drawn.verdict, drawn.headline, [*(each.title for each in drawn.findings), *drawn.remarks])
-    for node in (each for each in drawn.nodes if each.entry.status):
+    for node in (each for each in drawn.nodes if each.entry.status and not each.is_source):
         facts = [f"{label}: {text}" for label, text in node.entry.facts.items() if text]
         figures = [f"{name}: {number(each)}" for name, each in zip(drawn.columns, node.entry.values, strict=False)]
         name = f"{node.key} {node.block.operator if node.block else ''} {node.tensor}"

@@ -31,7 +31,7 @@ def _figures(drawn: Sheet, node: Node) -> Iterator[tuple[str, str]]:
 def model_explorer(result: Any) -> str:
     """Its custom node data, by output tensor."""
     drawn, results = sheet(result), {}
-    for node in (each for each in drawn.nodes if each.entry.status):
+    for node in (each for each in drawn.nodes if each.entry.status and not each.is_source):
         value = node.entry.values[0] if node.entry.values else None
         known = isinstance(value, float | int) and abs(value) < float("inf")
         results[node.tensor] = {"value": value if known else node.entry.status, "bgColor": _colour(node)}
@@ -42,7 +42,7 @@ def netron(result: Any) -> str:
     """Its attachment. It finds TFLite's nodes by their position, and ONNX's by name."""
     drawn = sheet(result)
     metrics = [{"kind": "model", "target": "", "name": "layertap", "value": drawn.headline}]
-    for node in (each for each in drawn.nodes if each.entry.status):
+    for node in (each for each in drawn.nodes if each.entry.status and not each.is_source):
         targets = [{"kind": "value", "target": node.tensor.partition("\n")[0]}]
         if node.block and node.block.index is not None:
             targets.append({"kind": "node", "target": node.block.name.partition("\n")[0]})

@@ -71,6 +71,8 @@ def _node(node: Node) -> dict[str, Any]:
     block, entry = node.block, node.entry
     facts = [(label, plain(text)) for label, text in entry.facts.items() if text]
     data: dict[str, Any] = {"key": node.key, "tensor": plain(node.tensor), "status": entry.status, "after": node.after}
+    data |= {"isSource": True} if node.is_source else {}
+    data |= {"partner": node.partner} if node.partner else {}
     if block:
         options = ", ".join(f"{name}={value}" for name, value in block.options.items())
         if options:

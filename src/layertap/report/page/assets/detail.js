@@ -47,7 +47,9 @@ const detail = (() => {
     const figures = sheet.columns.map((name, column) => node.values[column] !== null && !name.startsWith("Limit") && make("div", {}, make("span", { class: "hint" }, name), make("b", {}, format(node.values[column]))));
     const tensors = (node.tensors ?? []).map(([side, name, text]) => [cell("hint", side), make("td", { class: "name", title: name }, name), cell("wraps", text)]);
     const parts = [
-      make("div", { class: "bar" }, make("h2", {}, title, " ", make("span", { class: `status ${node.status}` }, node.status)), make("a", { href: `#${node.key}` }, "Link")),
+      make("div", { class: "bar" }, make("h2", {}, title, " ", make("span", { class: `status ${node.status}` }, node.status)),
+        node.partner && make("a", { href: `#${node.partner}` }, node.isSource ? "In the converted model" : "In the source"),
+        make("a", { href: `#${node.key}` }, "Link")),
       make("div", { class: "figures" }, figures),
       make("dl", {}, node.facts.flatMap(([label, text]) => [make("dt", {}, label), make("dd", { class: label.toLowerCase() }, text)])),
       ...(await values(node)),

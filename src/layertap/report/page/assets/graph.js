@@ -1,15 +1,14 @@
 // The graph. dagre can't take thousands of layers, so it lays out one piece at a time, as each comes into view.
 
-const graph = (() => {
+function drawnGraph(svg, own) {
   const [WIDTH, HEIGHT, GAP, PIECE, LONGEST_EDGE] = [196, 38, 20, 120, 12];
-  const svg = byId("graph");
   const world = svg.appendChild(make("g"));
   const camera = { x: 0, y: 0, zoom: 1 };
   const spots = new Map();
 
   // Layers that only unpack weights would double the graph's width.
   const shown = new Set();
-  for (const node of nodes) {
+  for (const node of own) {
     const folded = node.status === "unobserved" && !node.after.some((at) => shown.has(nodes[at]));
     if (node.operator && !folded) shown.add(node);
   }
@@ -99,7 +98,7 @@ const graph = (() => {
   function paint(piece) {
     for (const node of piece.element ? piece.members : []) {
       const dim = state.matches && !state.matches.has(node);
-      node.box.setAttribute("class", `node ${node.status} ${node === state.chosen ? "chosen" : ""} ${dim ? "dim" : ""}`);
+      node.box.setAttribute("class", `node ${node.status} ${node === state.chosen || node.key === state.chosen?.partner ? "chosen" : ""} ${dim ? "dim" : ""}`);
       node.box.style.setProperty("--amount", node.shades[byId("colouring").selectedIndex] ?? 0);
     }
   }
@@ -157,28 +156,41 @@ const graph = (() => {
     else choose(order[clamp(order.indexOf(state.chosen) + step[1], 0, order.length - 1)]);
     event.preventDefault();
   });
-  byId("zoom-in").onclick = () => move(0, 0, 1.4);
-  byId("zoom-out").onclick = () => move(0, 0, 1 / 1.4);
-
-  function repaint() {
-    const [, low, high] = sheet.colourings[byId("colouring").selectedIndex];
-    byId("graph-legend").replaceChildren(make("span", {}, low, make("i", { class: "ramp" }), high));
-    pieces.forEach(paint);
-  }
-  byId("colouring").append(...sheet.colourings.map(([name]) => make("option", {}, name)));
-  byId("colouring").onchange = repaint;
 
   if (order.length) new ResizeObserver(show).observe(svg);
-  else {
-    byId("stage").hidden = byId("colours").hidden = true;
-    byId("graph-panel").parentElement.classList.add("flat");
-  }
 
   function centreOn(node) {
     if (!homes.has(node)) return;
     if (!homes.get(node).element) draw(homes.get(node));
     Object.assign(camera, centre(node));
     show();
+  }
+  return { isEmpty: !order.length, zoom: (factor) => move(0, 0, factor), repaint: () => pieces.forEach(paint), centreOn };
+}
+
+// The model's graph, with its source's beside it if there is one.
+const graph = (() => {
+  const all = [drawnGraph(byId("graph"), nodes.filter((node) => !node.isSource))];
+  if (byId("source-graph")) all.push(drawnGraph(byId("source-graph"), nodes.filter((node) => node.isSource)));
+  byId("zoom-in").onclick = () => all.forEach((each) => each.zoom(1.4));
+  byId("zoom-out").onclick = () => all.forEach((each) => each.zoom(1 / 1.4));
+
+  function repaint() {
+    const [, low, high] = sheet.colourings[byId("colouring").selectedIndex];
+    byId("graph-legend").replaceChildren(make("span", {}, low, make("i", { class: "ramp" }), high));
+    all.forEach((each) => each.repaint());
+  }
+  byId("colouring").append(...sheet.colourings.map(([name]) => make("option", {}, name)));
+  byId("colouring").onchange = repaint;
+
+  if (all[0].isEmpty) {
+    byId("stage").hidden = byId("colours").hidden = true;
+    byId("graph-panel").parentElement.classList.add("flat");
+  }
+
+  /** On the node, and in the other graph on its twin. */
+  function centreOn(node) {
+    for (const each of all) [node, byKey(node.partner)].forEach(each.centreOn);
   }
   return { repaint, centreOn };
 })();

@@ -12,8 +12,6 @@ function choose(node, centre = true, reveal = false, link = true) {
   detail(node).then(() => reveal && byId("detail").scrollIntoView({ block: "nearest" }));
 }
 
-const byKey = (key) => nodes.find((node) => node.key === key);
-
 function search() {
   const text = byId("search").value.trim().toLowerCase();
   const numbered = nodes.filter((node) => place(node) === text);

@@ -1,0 +1,110 @@
+"""A quantized model's float twin in its own format, from a source in another.
+
+The quantized model gives the layers. Pairing by value shows which of the source's stand for each, and those give the
+weights as they were before rounding, and the activations that the quantizer folded into a range.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from layertap.conversion.layouts import layouts
+from layertap.conversion.likeness import gap
+from layertap.conversion.side import Side
+from layertap.conversion.walk import Pair, Walk
+from layertap.dialects import dialect
+from layertap.dialects.onnx_qdq import group_of
+from layertap.graph import Array, Constant, Graph, Layer, Tensor
+from layertap.passes.dequantize import dequantized
+
+_ACTIVATION = "fused_activation_function"
+_LIMITS = {"RELU": (0, np.inf), "Relu": (0, np.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
+#: Rounded weights are nearer than this share to their originals, however coarse. Others are at about 1.4.
+_SAME_WEIGHTS = 0.9
+_MOST_LAYOUTS = 24
+
+
+def float_twin(walk: Walk, graph: Graph) -> Graph:
+    """`walk` has gone through `graph`, grouped, beside the source."""
+    twin, floats = dequantized(graph)
+    originals: dict[Tensor, Tensor] = {}
+    for tensor, pair in walk.pairs.items():
+        offered = [*_weights(walk.source, pair.source_layers)]
+        for rounded in _rounded_constants(walk, pair, floats):
+            if (values := _nearest(np.asarray(rounded.data), offered)) is not None:
+                originals[rounded] = replace(rounded, constant=Constant(values.astype(np.float32, order="C")))
+        if tensor.quantization and pair.layers and (limits := _lost_activation(walk.source, pair)):
+            _clamp(twin, floats[tensor], limits)
+    twin.replace_uses(originals)
+    return twin
+
+
+def _rounded_constants(walk: Walk, pair: Pair, floats: dict[Tensor, Tensor]) -> list[Tensor]:
+    read = (floats.get(tensor) for layer in pair.layers for tensor in layer.operands if tensor not in walk.model.data)
+    return [tensor for tensor in read if tensor and tensor.constant]
+
+
+def _constant(source: Side, tensor: Tensor | None) -> Array | None:
+    values = None if tensor is None or tensor in source.model.data else source.values.get(tensor, tensor.data)
+    return None if tensor is None or values is None or not tensor.is_float else tensor.real(values)
+
+
+def _weights(source: Side, layers: list[Layer]) -> Iterator[Array]:
+    """The layers' constants, and what folding a batch normalization makes of them."""
+    for layer in layers:
+        constants = [_constant(source, tensor) for tensor in layer.inputs]
+        yield from (values for values in constants if values is not None)
+        known = [values for values in constants[1:] if values is not None]
+        if layer.operator != "BatchNormalization" or len(known) != 4:
+            continue
+        scale, offset, mean, variance = known
+        factor = scale / np.sqrt(variance + layer.options.get("epsilon", 1e-5))
+        yield from (factor, offset - mean * factor)
+        before = source.model.producers[layer.operands[0]]
+        for values in (_constant(source, tensor) for tensor in before.inputs):
+            if values is not None and values.shape == factor.shape:
+                yield offset + (values - mean) * factor
+            for axis in range(values.ndim) if values is not None and values.ndim > 1 else ():
+                if values is not None and values.shape[axis] == factor.size:
+                    yield values * factor.reshape(-1, *[1] * (values.ndim - axis - 1))
+
+
+def _nearest(rounded: Array, offered: list[Array]) -> Array | None:
+    fitting = (values for values in offered if values.size == rounded.size)
+    options = [it.apply(values) for values in fitting for it in layouts(values.shape, rounded.shape)[:_MOST_LAYOUTS]]
+    best = min(options, key=lambda values: gap(values, rounded), default=None)
+    # A bias may be lost altogether, and a layer has only one.
+    return best if best is not None and (rounded.ndim == 1 or gap(best, rounded) < _SAME_WEIGHTS) else None
+
+
+def _limits(source: Side, layer: Layer) -> tuple[float, float] | None:
+    if layer.operator != "Clip":
+        return _LIMITS.get(layer.options.get(_ACTIVATION, layer.operator))
+    low, high = [*(_constant(source, tensor) for tensor in layer.inputs[1:]), None, None][:2]
+    return (
+        layer.options.get("min", -np.inf) if low is None else low.item(),
+        layer.options.get("max", np.inf) if high is None else high.item(),
+    )
+
+
+def _lost_activation(source: Side, pair: Pair) -> tuple[float, float] | None:
+    last = pair.layers[-1]
+    group = group_of(last)
+    has_its_own = last.operator in (*_LIMITS, "Clip") or last.options.get(_ACTIVATION, "NONE") != "NONE"
+    if has_its_own or (group and len(group.tail) > 1) or not pair.source_layers:
+        return None
+    return _limits(source, pair.source_layers[-1])
+
+
+def _clamp(twin: Graph, tensor: Tensor, limits: tuple[float, float]) -> None:
+    layer, inner = twin.producers()[tensor], replace(tensor, name=f"{tensor.name}/unclamped", source=None)
+    if twin.format == "onnx":
+        ends = [Tensor(f"{inner.name}/{end}", (), "float32", constant=Constant(np.array(end, "f"))) for end in limits]
+        clamp = dialect(twin).make("Clip", [inner, *ends], inner.name).copy(version=layer.version)
+    elif name := next((name for name, own in _LIMITS.items() if own == limits), None):
+        clamp = dialect(twin).make(name, [inner], inner.name)
+    else:
+        return
+    layer.outputs = [inner if each is tensor else each for each in layer.outputs]
+    twin.layers.insert(twin.layers.index(layer) + 1, clamp.copy(outputs=[tensor]))
