@@ -202,3 +202,17 @@ def test_five_thousand_layers_are_drawn_a_piece_at_a_time(visit, tmp_path, backe
     assert page.is_visible(".node.chosen:has-text('t4321')")
     page.fill("#search", "")
     assert page.locator(".node").count() + page.locator("#layers tr").count() < 600
+
+
+def test_a_diff_shows_both_graphs_and_goes_from_a_layer_to_its_twin(cli, tmp_path, visit):
+    lt.save(chain("ABS", "SQRT", "TANH", "NEG"), tmp_path / "source.tflite")
+    lt.save(chain("ABS", "SQRT", "LOGISTIC", "NEG"), tmp_path / "converted.tflite")
+    cli("diff", "source.tflite", "converted.tflite", "--html", "page.html", status=1)
+    page = visit()
+    chosen(page, "Layer 2: LOGISTIC")
+    assert "TANH" in page.text_content("#source-graph .chosen.fault") and len(pictures(page)) >= 3
+    page.click("#graph .node:has-text('SQRT')")
+    chosen(page, "Layer 1: SQRT")
+    assert "s1 SQRT" in page.text_content("#source-graph .chosen")
+    page.click("#detail >> text=In the source")
+    chosen(page, "Layer s1: SQRT")

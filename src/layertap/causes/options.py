@@ -56,7 +56,7 @@ def _others(format: str, name: str, value: Any, rank: int) -> Iterator[Any]:
     if isinstance(value, bool):
         yield not value
     elif isinstance(value, str):
-        yield from choices(format, name)
+        yield from choices(format, name, value)
     elif isinstance(value, int) and "axis" in name:
         yield from (axis for axis in range(rank) if (axis - value) % rank)
     elif isinstance(value, int) and format == "onnx" and value in (0, 1):

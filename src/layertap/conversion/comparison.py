@@ -15,8 +15,8 @@ from layertap.graph import Tensor
 
 #: After so many layers without a pair, the search starts, so that the rest of the model isn't run on wrong values.
 _PATIENCE = 24
-#: The rounding of short floats soon adds up to as much as a small fault, which would then pair again.
-_PATIENCE_IF_SHORT = 2
+#: The rounding of short floats or integers soon adds up to as much as a small fault, which would then pair again.
+_PATIENCE_IF_FEW_BITS = 2
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ def compare(source: Side, converted: Model) -> Comparison:
         outputs = _outputs_if_alike(other[0])
         if outputs is not None or _first_pairs(other[0]) > _first_pairs(walk):
             walk, inputs = other
-    # Short floats round so much that a real fault may not show at the outputs.
-    if outputs is not None and not _is_short(walk):
+    # Few bits round so much that a real fault may not show at the outputs.
+    if outputs is not None and not _has_few_bits(walk):
         next(walk.stalls(math.inf))
         for tensor, match in outputs.items():
             if tensor not in walk.pairs:
@@ -84,14 +84,14 @@ def _as_given(walk: Walk, tensor: Tensor, match: Match) -> Agreement:
 
 def _inner_partings(walk: Walk) -> list[Parting]:
     """Run to the end, mending each place after which something pairs again."""
-    partings, patience = [], _PATIENCE_IF_SHORT if _is_short(walk) else _PATIENCE
+    partings, patience = [], _PATIENCE_IF_FEW_BITS if _has_few_bits(walk) else _PATIENCE
     while mend := next(filter(None, (Search(walk).find() for _ in walk.stalls(patience))), None):
         partings.append(part_at(walk, Search(walk).narrowed(mend)))
     return partings
 
 
-def _is_short(walk: Walk) -> bool:
-    return walk.model.precision.is_short or walk.source.model.precision.is_short
+def _has_few_bits(walk: Walk) -> bool:
+    return any(model.precision.is_short or model.is_quantized for model in (walk.model, walk.source.model))
 
 
 def _paired_outputs(walk: Walk) -> dict[Tensor, Match]:

@@ -25,14 +25,14 @@ _SAME_WEIGHTS = 0.9
 _MOST_LAYOUTS = 24
 
 
-def float_twin(walk: Walk, graph: Graph) -> Graph:
-    """`walk` has gone through `graph`, grouped, beside the source."""
-    twin, floats = dequantized(graph)
+def float_twin(walk: Walk, within: float = _SAME_WEIGHTS) -> Graph:
+    """Of the model that `walk` has gone through. Weights that are not `within` that share of the source's stay."""
+    twin, floats = dequantized(dialect(walk.model.graph).ungrouped(walk.model.graph))
     originals: dict[Tensor, Tensor] = {}
     for tensor, pair in walk.pairs.items():
         offered = [*_weights(walk.source, pair.source_layers)]
         for rounded in _rounded_constants(walk, pair, floats):
-            if (values := _nearest(np.asarray(rounded.data), offered)) is not None:
+            if (values := _nearest(np.asarray(rounded.data), offered, within)) is not None:
                 originals[rounded] = replace(rounded, constant=Constant(values.astype(np.float32, order="C")))
         if tensor.quantization and pair.layers and (limits := _lost_activation(walk.source, pair)):
             _clamp(twin, floats[tensor], limits)
@@ -70,12 +70,12 @@ def _weights(source: Side, layers: list[Layer]) -> Iterator[Array]:
                     yield values * factor.reshape(-1, *[1] * (values.ndim - axis - 1))
 
 
-def _nearest(rounded: Array, offered: list[Array]) -> Array | None:
+def _nearest(rounded: Array, offered: list[Array], within: float) -> Array | None:
     fitting = (values for values in offered if values.size == rounded.size)
     options = [it.apply(values) for values in fitting for it in layouts(values.shape, rounded.shape)[:_MOST_LAYOUTS]]
     best = min(options, key=lambda values: gap(values, rounded), default=None)
     # A bias may be lost altogether, and a layer has only one.
-    return best if best is not None and (rounded.ndim == 1 or gap(best, rounded) < _SAME_WEIGHTS) else None
+    return best if best is not None and (rounded.ndim == 1 or gap(best, rounded) < within) else None
 
 
 def _limits(source: Side, layer: Layer) -> tuple[float, float] | None:

@@ -63,14 +63,14 @@ class Index:
         same_size = self._by_size[values.size]
         distances = print_distances(self._prints[values.size], fingerprint(values))
         roots = [same_size[at] for at in np.argsort(distances, kind="stable")[:_COMPARED]]
-        may_clip = tensor.quantization is not None and tensor.quantization.per_tensor
+        may_clip = tensor.quantization is not None
         if may_clip:
             # Clipping changes a fingerprint, so those that are next in line are compared too.
             first = next((at for at, root in enumerate(same_size) if not is_settled(root)), len(same_size))
             roots += [root for root in same_size[max(0, first - 1) : first + _COMPARED] if root not in roots]
         matches, rows = self._samples((each for root in roots for each in self.kin[root]), values.shape)
         own = values.flat[sampled(values.size)]
-        found = gaps(storable(tensor, rows), own) if may_clip else gaps(rows, own)
+        found = gaps(storable(tensor, rows), own)
         # A ReLU that is folded into the range leaves two that fit. It stands for the later one.
         ranked = np.lexsort((gaps(rows, own), found)) if may_clip else np.argsort(found, kind="stable")
         return [matches[at] for at in ranked[:_CONFIRMED] if found[at] <= within]
@@ -97,7 +97,8 @@ class Index:
         for tensor in tensors:
             stored = self.source.values[tensor]
             matches += (Match(tensor, layout) for layout in layouts(stored.shape, shape))
-            whole = stored if tensor.quantization is None else real(tensor, stored)
-            picked = whole.flat[sampled_in_source(stored.shape, shape)]
+            at = sampled_in_source(stored.shape, shape)
+            has_one_scale = tensor.quantization is None or tensor.quantization.per_tensor
+            picked = real(tensor, stored.flat[at]) if has_one_scale else real(tensor, stored).flat[at]
             rows.append(picked if picked.dtype.kind == "c" else picked.astype(np.float64))
         return matches, np.concatenate(rows)

@@ -47,6 +47,13 @@ class Layout:
     def moves_nothing(self) -> bool:
         return _is_in_order(self.source, self.order) and _is_in_order(self.converted, self.back)
 
+    @property
+    def swaps_equal_axes(self) -> bool:
+        """Whether it does what the shapes don't show and no usual layout does, such as swapping height and width."""
+        if not self.keeps_axes or self.order in channel_moves(len(self.order)):
+            return False
+        return not _keeps_equal_axes(self)
+
     def describe(self) -> str | None:
         if self.source == self.converted and self.moves_nothing:
             return None

@@ -26,7 +26,7 @@ def fingerprint(values: Array) -> Array:
 
 
 def print_distances(prints: Array, own: Array) -> Array:
-    scale = np.maximum(np.abs(own), own[0]) + 1e-300
+    scale = np.maximum(np.abs(own), own[0]) + 1e-100
     return np.asarray((np.abs(prints - own) / scale).sum(-1))
 
 

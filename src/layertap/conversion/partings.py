@@ -20,9 +20,12 @@ class Parting:
     #: The tensor's real values, if it could be computed, and the source's in the same layout.
     own: Array | None
     theirs: Array
-    #: On each side, the layers that make the tensor from values that agree. `given` is what the converted ones read.
+    #: On each side, the layers that make the tensor from values that agree.
     layers: list[Layer]
     source_layers: list[Layer]
+    #: The source's layers again, on to the tensor of the match if that is their result in another order.
+    to_the_match: list[Layer]
+    #: What the converted layers read.
     given: Values
     #: Later layers that are as likely to be at fault.
     after: list[Layer]
@@ -35,12 +38,14 @@ def part_at(walk: Walk, mend: Mend) -> Parting:
     tensor, match, model = mend.tensor, mend.match, walk.model
     instead, found = walk.pairs.get(tensor), walk.compare(tensor, match)
     own = instead.own if instead else walk.real(tensor)
-    layers = _made_again(walk, tensor) if instead else model.behind([tensor], walk.is_settled)
+    layers = model.behind([tensor], walk.is_settled)
     root = walk.index.roots.get(match.tensor, match.tensor)
     is_new = root not in walk.taken
-    source_layers = walk.source.model.behind([root if is_new else match.tensor], walk.is_settled)
-    if not is_new and instead is None:
-        source_layers = []
+    if instead or all(map(rearranges, layers)):
+        layers = _made_again(walk, tensor)
+    making = walk.source.model.behind([root], walk.is_settled) if is_new else []
+    moving = _moves_to(walk, match.tensor)
+    source_layers, to_the_match = making or moving, [*making, *moving]
     given = {each: walk.values[each] for layer in layers for each in layer.operands if each in walk.values}
     following = walk.following(tensor)
     walk.undo(following)
@@ -51,7 +56,7 @@ def part_at(walk: Walk, mend: Mend) -> Parting:
     else:
         after = _idle_layers(walk, tensor, root) if is_new else []
     theirs = walk.index.values(match)
-    return Parting(tensor, match, found, own, theirs, layers, source_layers, given, after, instead)
+    return Parting(tensor, match, found, own, theirs, layers, source_layers, to_the_match, given, after, instead)
 
 
 def _made_again(walk: Walk, tensor: Tensor) -> list[Layer]:
@@ -63,6 +68,12 @@ def _made_again(walk: Walk, tensor: Tensor) -> list[Layer]:
             break
         tensor = layer.operands[0]
     return layers
+
+
+def _moves_to(walk: Walk, tensor: Tensor) -> list[Layer]:
+    """The source's layers that only lay out the values of the tensor's root as it has them."""
+    later_kin = walk.index.kin[walk.index.roots[tensor]][1:] if tensor in walk.index.roots else []
+    return walk.source.model.behind([tensor], lambda each: each not in later_kin) if tensor in later_kin else []
 
 
 def _idle_layers(walk: Walk, tensor: Tensor, root: Tensor) -> list[Layer]:

@@ -15,6 +15,8 @@ from layertap.reference import FLOAT32, PRECISIONS, Evaluator
 from layertap.reference.allowance import MASK, STEPS, for_product
 
 _DRAWS = 3
+#: With so many elements, one noisy run is much like the next, and none is this many times as large.
+_MANY, _HOPELESS = 64, 8
 _HALF = PRECISIONS["float16"]
 
 
@@ -93,7 +95,7 @@ def differences(a: Array, b: Array) -> Array:
 
 def storable(tensor: Tensor, values: Array) -> Array:
     """Real values, clipped to a quantized tensor's range: that loss is `quant`'s question."""
-    if tensor.quantization is None:
+    if tensor.quantization is None or not tensor.quantization.per_tensor:
         return values
     scale, zero = tensor.quantization.spread(values.shape)
     low, high = limits(tensor.dtype)
@@ -141,7 +143,8 @@ def agreement(
     largest, total = float(excess.max()), float(np.linalg.norm(excess.ravel()))
     reach = scatter = 0.0
     for draw in range(_DRAWS):
-        if shifts is None or (largest <= reach and total <= scatter):
+        is_hopeless = draw > 0 and errors.size >= _MANY and total > _HOPELESS * scatter
+        if shifts is None or is_hopeless or (largest <= reach and total <= scatter):
             break
         found = [np.asarray(shift, np.float64).ravel() for shift in shifts(draw) if shift is not None]
         reach = max(reach, MARGIN * sum(float(shift.max(initial=0)) for shift in found))

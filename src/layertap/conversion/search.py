@@ -1,7 +1,7 @@
 """Where pairs stop: finding the tensor at which the source's value makes the converted model agree again."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from layertap.conversion.index import Match
@@ -48,7 +48,7 @@ class Search:
             lost = [each for each in tensors if not walk.is_settled(each)]
             # A last pair may have a value of the source, but not the one that its readers need.
             last_pairs = [each for each in ours if each in walk.pairs and depth == _ROUNDS[0][0]]
-            for mend in self._mends([*lost, *last_pairs], roots):
+            for mend in _usual_layouts_first(self._mends([*lost, *last_pairs], roots)):
                 if self._confirms(mend, patience, None):
                     return mend
             if max(ours.values()) <= min(depth, patience):
@@ -143,6 +143,17 @@ class Search:
             return False
         is_real = operand.is_float or operand.quantization is not None
         return operand in self._walk.model.data or (is_real and values.size > 1 and layer.operator != "Resize")
+
+
+def _usual_layouts_first(mends: Iterable[Mend]) -> Iterator[Mend]:
+    """Many layers do the same to a picture that is turned, and so confirm a guess that is turned too."""
+    unusual = []
+    for mend in mends:
+        if mend.match.layout.swaps_equal_axes:
+            unusual.append(mend)
+        else:
+            yield mend
+    yield from unusual
 
 
 def _depths(model: Model, layers: Sequence[Layer]) -> dict[Tensor, int]:

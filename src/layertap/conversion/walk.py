@@ -46,6 +46,7 @@ class Walk:
         self.vouched: set[Tensor] = set()
         #: The tensors that a search has given the source's value.
         self.mended: set[Tensor] = set()
+        self._is_trial = False
         models = self.model, self.source.model
         self.near = _NEAR_IF_SHORT if any(model.precision.is_short for model in models) else _NEAR
         self.near = _NEAR_IF_QUANTIZED if any(model.is_quantized for model in models) else self.near
@@ -69,6 +70,7 @@ class Walk:
         other = copy.copy(self)
         other.values, other.pairs = dict(self.values), dict(self.pairs)
         other.done, other.taken, other.vouched = set(self.done), set(self.taken), set(self.vouched)
+        other._is_trial = True
         other._listen()
         return other
 
@@ -132,9 +134,13 @@ class Walk:
             return pair.agreement
         ours = pair.own if pair else real(tensor, self.values[tensor])
         theirs = storable(tensor, with_own_masks(ours, self.index.values(match)))
+        ours = storable(match.tensor, ours)
         least = last_rounding((tensor, match.tensor), theirs, self.source.model.recorded_in.unit)
         if self.hands_over and gap(ours, theirs) <= _SLIGHT_IF_QUANTIZED:
             return replace(agreement(ours, theirs, least, None), agrees=True)
+        if self._is_trial and (self.model.is_quantized or self.source.model.is_quantized):
+            # What only that much noise explains confirms nothing.
+            return agreement(ours, theirs, least, None)
         own, other = self._noises
         return agreement(ours, theirs, least, lambda draw: (own.shift(tensor, draw), other.shift(match.tensor, draw)))
 
@@ -169,7 +175,7 @@ class Walk:
         results = [each for reader in self.model.readers[tensor] for each in reader.outputs]
         if tensor.quantization and all(each.is_float or each.quantization for each in results):
             scale, zero = tensor.quantization.spread(values.shape)
-            return np.asarray(values / scale + zero, np.float32)
+            return np.asarray(values / scale + zero)
         return tensor.stored(values * 1.0 if tensor.quantization else values)
 
     def following(self, tensor: Tensor) -> list[Layer]:

@@ -28,20 +28,22 @@ Less LessOrEqual Greater GreaterOrEqual
 """
 SIBLINGS = [family.split() for family in _FAMILIES.split(",")]
 _ONNX_CHOICES = {
-    "mode": "nearest linear cubic constant reflect edge wrap DCR CRD",
+    "mode": "nearest linear cubic, constant reflect edge wrap, DCR CRD",
     "coordinate_transformation_mode": "half_pixel pytorch_half_pixel align_corners asymmetric tf_half_pixel_for_nn",
     "nearest_mode": "round_prefer_floor round_prefer_ceil floor ceil",
     "keep_aspect_ratio_policy": "stretch not_larger not_smaller",
     "padding_mode": "zeros border reflection",
     "approximate": "none tanh",
-    "direction": "forward reverse LEFT RIGHT",
+    "direction": "forward reverse, LEFT RIGHT",
     "reduction": "none add mul max min",
 }
 
 
-def choices(format: str, option: str) -> list[str]:
+def choices(format: str, option: str, value: str) -> list[str]:
+    """The words that the option can have where it can have `value`."""
     if format == "onnx":
-        return _ONNX_CHOICES.get(option, "").split()
+        groups = [group.split() for group in _ONNX_CHOICES.get(option, "").split(",")]
+        return next((group for group in groups if value in group), groups[0])
     from layertap.dialects import tflite_schema
 
     return [each for each in tflite_schema.choices(option) or () if not option.endswith("type")]

@@ -106,7 +106,8 @@ def _converted_layers(walk: Walk, found: Verdicts, sample: int, details: bool) -
 
 def _measure(row: DiffLayer, walk: Walk, tensor: Tensor, pair: Pair) -> None:
     row.twin, row.layout = pair.match.tensor.name, pair.match.layout.describe()
-    row.own_error, row.allowance = pair.agreement.error, pair.agreement.allowance
+    row.own_error = pair.agreement.error
+    row.allowance = None if walk.hands_over else pair.agreement.allowance
     row.drift = _largest_difference(walk, tensor, pair.match)
 
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from layertap.conversion.comparison import Comparison
+from layertap.conversion.comparison import Comparison, compare
+from layertap.conversion.float_twin import float_twin
 from layertap.conversion.likeness import gap
 from layertap.conversion.partings import Parting
 from layertap.conversion.rounding import Noise, agreement, differences, last_rounding
+from layertap.conversion.side import Model
 from layertap.conversion.walk import Pair, Walk
 from layertap.graph import Layer, Tensor
 from layertap.judging.distance import peak
@@ -41,18 +43,39 @@ class Verdicts:
 def verdicts(comparison: Comparison, sample: int) -> Verdicts:
     walk, found = comparison.walk, Verdicts()
     partings = [each for each in comparison.partings if not each.agreement.agrees]
+    if walk.hands_over:
+        partings = _not_of_quantization(walk, partings, found)
     is_harmless = bool(partings) and _is_short_and_harmless(comparison)
     for parting in partings:
         if reason := _why_unknown(walk, parting):
             found.unchecked |= dict.fromkeys(parting.layers, reason)
         elif is_harmless and _may_be_narrowing(walk, parting):
             found.notes.append(f"{parting.tensor.name!r} differs by more than rounding, but the outputs don't.")
-        elif not walk.hands_over or gap(np.asarray(parting.own), parting.theirs) > _GROSS:
+        else:
             found.findings.append(_finding(walk, parting, sample))
     found.doubts += _unpaired(comparison)
     if not found.findings and not found.unchecked and not walk.hands_over:
         _add_accumulated(comparison, found, sample)
     return found
+
+
+def _is_gross(parting: Parting) -> bool:
+    return parting.own is None or gap(parting.own, parting.theirs) > _GROSS
+
+
+def _not_of_quantization(walk: Walk, partings: list[Parting], found: Verdicts) -> list[Parting]:
+    """Those that are gross, and stay so in a float copy of the converted model. A bad range can do any harm."""
+    gross = [*filter(_is_gross, partings)]
+    if not gross:
+        return []
+    twin = Model(walk.model.label, float_twin(walk, _GROSS), walk.model.stand_in)
+    if twin.is_quantized:
+        reason = "it differs grossly, and its integer operators don't show whether their ranges are to blame"
+        found.unchecked |= {layer: reason for parting in gross for layer in parting.layers}
+        return []
+    in_float = [each for each in compare(walk.source, twin).partings if _is_gross(each)]
+    indices = {layer.index for parting in in_float for layer in (*parting.layers, *parting.after)}
+    return [each for each in gross if any(layer.index in indices for layer in each.layers)]
 
 
 def _why_unknown(walk: Walk, parting: Parting) -> str | None:

@@ -24,7 +24,7 @@ def in_own_format(graph: Graph, source: Graph, names: Sequence[str], shapes: Map
     run = next(open_source(source, quantized, None, InputOptions(), own_shapes, None).runs)
     run.model.label = names[1]
     run.run()
-    twin = float_twin(compare(run, quantized).walk, graph)
+    twin = float_twin(compare(run, quantized).walk)
     rebuilt = Model(names[0], twin)
     if rebuilt.is_quantized:
         raise InputError(

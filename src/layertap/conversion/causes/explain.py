@@ -11,7 +11,9 @@ from layertap.conversion.side import real
 from layertap.conversion.walk import Walk
 from layertap.dialects import channel_axis
 from layertap.graph import Tensor
+from layertap.judging.distance import peak
 from layertap.reference import FLOAT32, Exact, Expected
+from layertap.reference.allowance import MASK
 
 #: The most particular first. Each is tried on both halves before the next.
 _FAMILIES = (
@@ -26,6 +28,8 @@ _FAMILIES = (
 )
 #: Every change runs the whole region, and in a longer one, many would fit.
 _LONGEST = 16
+#: If rounding explains more than this share of the largest value, nearly any change would fit.
+_WIDEST = 1 / 4
 
 
 def causes_of(walk: Walk, parting: Parting) -> list[Cause]:
@@ -33,6 +37,8 @@ def causes_of(walk: Walk, parting: Parting) -> list[Cause]:
     if parting.own is None or not is_telling(parting.theirs) or len(parting.layers) > _LONGEST:
         return []
     converted, source = _halves(walk, parting)
+    if converted.allowance > _WIDEST * peak(parting.theirs):
+        return []
     seen = _seen_in_the_source(walk, parting)
     # What the search saw is verified already, and only an option or a constant says more.
     for family in _FAMILIES[:2] if seen else _FAMILIES:
@@ -47,20 +53,10 @@ def causes_of(walk: Walk, parting: Parting) -> list[Cause]:
 
 def _halves(walk: Walk, parting: Parting) -> tuple[Half, Half]:
     own, theirs, match = np.asarray(parting.own), parting.theirs, parting.match
-    allowance = max(parting.agreement.could_hide, 2.0**-18 * float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0)))
+    allowance = max(parting.agreement.could_hide, 2.0**-18 * peak(np.where(theirs.real > -MASK, theirs, 0)))
     converted = Half(walk.side, False, parting.layers, parting.given, parting.tensor, own, theirs, allowance)
-    source, end = walk.source, match.tensor
-    layers = source.model.behind([end], lambda each: source.model.producers[each] not in _with_moves(walk, parting))
-    layers = layers if parting.source_layers else []
-    return converted, Half(
-        source, True, layers, source.values, end, source.real(end), match.layout.undo(own), allowance
-    )
-
-
-def _with_moves(walk: Walk, parting: Parting) -> set[object]:
-    """The source's layers, and those after them that only lay their result out as the match has it."""
-    kin = walk.index.kin[walk.index.roots[parting.match.tensor]][1:]
-    return {*parting.source_layers, *(walk.source.model.producers[tensor] for tensor in kin)}
+    source, end, target = walk.source, match.tensor, match.layout.undo(own)
+    return converted, Half(source, True, parting.to_the_match, source.values, end, source.real(end), target, allowance)
 
 
 def _seen_in_the_source(walk: Walk, parting: Parting) -> Cause | None:

@@ -38,9 +38,10 @@ def of_scale_and_offset(half: Half, other: Half) -> Iterator[Cause]:
         return
     ours, theirs = half.own.astype(np.float64), half.target.astype(np.float64)
     free = ~_clamped(ours) & ~_clamped(theirs) & np.isfinite(ours) & np.isfinite(theirs)
+    telling = np.count_nonzero(free & (np.abs(ours - theirs) > half.allowance))
     for axis in (None, *(axis for axis, size in enumerate(ours.shape) if size > 1)):
         over = tuple(each for each in range(ours.ndim) if each != axis)
-        if min(half.wrong, int(free.sum())) < LEAST_FITTED * (1 if axis is None else ours.shape[axis]):
+        if telling < LEAST_FITTED * (1 if axis is None else ours.shape[axis]):
             continue
         for factor, term, kind in _fits(ours, theirs, free, over):
             result = np.clip(factor * ours + term, theirs.min(), theirs.max())
