@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import against
+import diff
 import fix
 import modern
 import peers
@@ -23,7 +24,7 @@ PARTS = {
 
 
 def _arguments() -> argparse.Namespace:
-    known = [*(name for names in PARTS.values() for name in names), "modern", "fix"]
+    known = [*(name for names in PARTS.values() for name in names), "modern", "fix", "diff"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(known)}; by default all")
     parser.add_argument("--shared", type=Path, default=Path(__file__).resolve().parents[2] / "shared")
@@ -52,6 +53,8 @@ def _beside_peers(arguments: argparse.Namespace) -> None:
         modern.run(shared, arguments.modern, arguments.rounds)
     if not arguments.jobs or "fix" in arguments.jobs:
         fix.run(shared, arguments.modern, arguments.rounds)
+    if not arguments.jobs or "diff" in arguments.jobs:
+        diff.run(shared, arguments.modern, arguments.rounds)
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ import layertap as lt
 from layertap import testing
 from layertap.cli import main
 from layertap.commands.check.options import CheckOptions
+from layertap.commands.diff.command import DiffOptions
 from layertap.commands.fix.command import FixOptions
 from layertap.commands.quant.command import QuantOptions
 from layertap.report.exports.json import as_json
@@ -79,9 +80,16 @@ def public():
     """A line for each name, argument and flag. An argument has its position, and `=` if it may be left out."""
     for name, command in main.commands.items():
         yield from (f"layertap {name} {flag}" for each in command.params for flag in each.opts)
-    for function, options in (("check", CheckOptions), ("quant", QuantOptions), ("fix", FixOptions)):
+    for function, options in (
+        ("check", CheckOptions),
+        ("quant", QuantOptions),
+        ("fix", FixOptions),
+        ("diff", DiffOptions),
+    ):
         yield from (f"{function} * {each.name}=" for each in dataclasses.fields(options))
-    named = {name: getattr(lt, name) for name in lt.__all__} | {"testing.assert_correct": testing.assert_correct}
+    named = {name: getattr(lt, name) for name in lt.__all__} | {
+        f"testing.{name}": getattr(testing, name) for name in testing.__all__
+    }
     for name, thing in (named | {"Runtime.load()": LoadedNetwork}).items():
         made_by_users = inspect.isfunction(thing) or name in ("Builder", "OptimizerOptions", "Quantization", "Runtime")
         yield from _arguments(name, thing) if made_by_users else [name]

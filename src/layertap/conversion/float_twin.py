@@ -4,14 +4,15 @@ The quantized model gives the layers. Pairing by value shows which of the source
 weights as they were before rounding, and the activations that the quantizer folded into a range.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from layertap.conversion.layouts import layouts
-from layertap.conversion.likeness import gap
-from layertap.conversion.side import Side
+from layertap.conversion.likeness import fingerprint, gap, print_distances
+from layertap.conversion.side import Side, real
 from layertap.conversion.walk import Pair, Walk
 from layertap.dialects import dialect
 from layertap.dialects.onnx_qdq import group_of
@@ -22,32 +23,42 @@ _ACTIVATION = "fused_activation_function"
 _LIMITS = {"RELU": (0, np.inf), "Relu": (0, np.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 #: Rounded weights are nearer than this share to their originals, however coarse. Others are at about 1.4.
 _SAME_WEIGHTS = 0.9
-_MOST_LAYOUTS = 24
+#: Fewer values than this could be that near by chance. From anywhere in the source, they must be within this share.
+_MANY, _PLAINLY_THE_SAME = 1024, 1 / 16
+_COMPARED, _MOST_LAYOUTS = 4, 24
 
 
 def float_twin(walk: Walk, within: float = _SAME_WEIGHTS) -> Graph:
     """Of the model that `walk` has gone through. Weights that are not `within` that share of the source's stay."""
     twin, floats = dequantized(dialect(walk.model.graph).ungrouped(walk.model.graph))
-    originals: dict[Tensor, Tensor] = {}
-    for tensor, pair in walk.pairs.items():
-        offered = [*_weights(walk.source, pair.source_layers)]
-        for rounded in _rounded_constants(walk, pair, floats):
-            if (values := _nearest(np.asarray(rounded.data), offered, within)) is not None:
-                originals[rounded] = replace(rounded, constant=Constant(values.astype(np.float32, order="C")))
-        if tensor.quantization and pair.layers and (limits := _lost_activation(walk.source, pair)):
-            _clamp(twin, floats[tensor], limits)
+    source, originals = walk.source, dict[Tensor, Tensor]()
+    by_size = defaultdict[int, list[tuple[Array, Array]]](list)
+    for values in _weights(source, source.model.graph.operations):
+        by_size[values.size].append((fingerprint(values), values))
+    pairs = {tensor: pair for pair in walk.pairs.values() for layer in pair.layers for tensor in layer.operands}
+    for stored, rounded in floats.items():
+        if (data := rounded.data) is None or rounded in originals or not data.size:
+            continue
+        own = fingerprint(data)
+        alike = sorted(by_size[data.size], key=lambda each: float(print_distances(each[0], own)))[:_COMPARED]
+        found = _nearest(data, [values for _, values in alike], within if data.size >= _MANY else _PLAINLY_THE_SAME)
+        if found is None and stored in pairs:
+            # A bias may be lost altogether, and a layer has only one.
+            found = _nearest(
+                data, [*_weights(source, pairs[stored].source_layers)], within if data.ndim > 1 else np.inf
+            )
+        if found is not None:
+            originals[rounded] = replace(rounded, constant=Constant(found.astype(np.float32, order="C")))
     twin.replace_uses(originals)
+    for tensor, pair in walk.pairs.items():
+        if tensor.quantization and pair.layers and (limits := _lost_activation(source, pair)):
+            _clamp(twin, floats[tensor], limits)
     return twin
-
-
-def _rounded_constants(walk: Walk, pair: Pair, floats: dict[Tensor, Tensor]) -> list[Tensor]:
-    read = (floats.get(tensor) for layer in pair.layers for tensor in layer.operands if tensor not in walk.model.data)
-    return [tensor for tensor in read if tensor and tensor.constant]
 
 
 def _constant(source: Side, tensor: Tensor | None) -> Array | None:
     values = None if tensor is None or tensor in source.model.data else source.values.get(tensor, tensor.data)
-    return None if tensor is None or values is None or not tensor.is_float else tensor.real(values)
+    return None if tensor is None or values is None or not (tensor.is_float and values.size) else real(tensor, values)
 
 
 def _weights(source: Side, layers: list[Layer]) -> Iterator[Array]:
@@ -74,8 +85,7 @@ def _nearest(rounded: Array, offered: list[Array], within: float) -> Array | Non
     fitting = (values for values in offered if values.size == rounded.size)
     options = [it.apply(values) for values in fitting for it in layouts(values.shape, rounded.shape)[:_MOST_LAYOUTS]]
     best = min(options, key=lambda values: gap(values, rounded), default=None)
-    # A bias may be lost altogether, and a layer has only one.
-    return best if best is not None and (rounded.ndim == 1 or gap(best, rounded) < within) else None
+    return best if best is not None and gap(best, rounded) < within else None
 
 
 def _limits(source: Side, layer: Layer) -> tuple[float, float] | None:
@@ -94,7 +104,7 @@ def _lost_activation(source: Side, pair: Pair) -> tuple[float, float] | None:
     has_its_own = last.operator in (*_LIMITS, "Clip") or last.options.get(_ACTIVATION, "NONE") != "NONE"
     if has_its_own or (group and len(group.tail) > 1) or not pair.source_layers:
         return None
-    return _limits(source, pair.source_layers[-1])
+    return _limits(source, source.model.producers[pair.match.tensor]) or _limits(source, pair.source_layers[-1])
 
 
 def _clamp(twin: Graph, tensor: Tensor, limits: tuple[float, float]) -> None:

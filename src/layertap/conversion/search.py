@@ -17,6 +17,7 @@ _ROUNDS = ((4, 4), (16, 16), (64, 48))
 _CANDIDATES = 3
 #: One search computes about as much as two runs of the model, or this many elements. A layer counts for some at least.
 _LEAST_EFFORT, _LEAST_ELEMENTS = 2**24, 2**13
+_RUNS_IF_QUANTIZED = 4
 _ASSUMED = Agreement(False, math.inf, 0.0, 0.0)
 
 
@@ -38,7 +39,11 @@ class Search:
         walk = self._walk
         waiting = (tensor for layer in walk.pending for tensor in layer.operands)
         ends = [each for each in (*walk.model.graph.outputs, *waiting) if self._is_lost(each)]
-        ours = _depths(walk.model, walk.model.behind(ends, walk.is_settled))
+        layers = walk.model.behind(ends, walk.is_settled)
+        ours = _depths(walk.model, layers)
+        if walk.hands_over:
+            # A coarse quantization ends the pairs again and again, and no value of the source mends that.
+            self._effort = min(self._effort, _RUNS_IF_QUANTIZED * sum(map(self._cost, layers)))
         source = walk.source.model
         unsettled = [layer for layer in source.graph.operations if not all(map(walk.is_settled, layer.outputs))]
         theirs = self._roots(_depths(source, unsettled))

@@ -12,6 +12,7 @@ from layertap.conversion.index import Index, Match
 from layertap.conversion.likeness import gap, is_telling
 from layertap.conversion.rounding import Agreement, Noise, agreement, last_rounding, storable, with_own_masks
 from layertap.conversion.side import Side, real, rearranges
+from layertap.dialects.quantized import FOLDED
 from layertap.graph import Array, Layer, Tensor
 
 #: Values further apart than this share are not worth the noisy runs: in float32, in a short float, and quantized.
@@ -146,6 +147,7 @@ class Walk:
 
     def anchor(self, tensor: Tensor, match: Match, found: Agreement) -> Pair:
         """Give the tensor the source's value."""
+        match = self._past_its_activation(tensor, match) if tensor.quantization else match
         theirs, root = self.index.values(match), self.index.roots.get(match.tensor, match.tensor)
         own = self.pairs[tensor].own if tensor in self.pairs else self.real(tensor)
         layers = self.model.behind([tensor], self.is_settled)
@@ -162,6 +164,15 @@ class Walk:
             for noise in self._noises:
                 noise.forget()
         return pair
+
+    def _past_its_activation(self, tensor: Tensor, match: Match) -> Match:
+        """A range that ends where the source's next ReLU does has taken its place."""
+        readers = self.source.model.readers[match.tensor]
+        if len(readers) != 1 or readers[0].operator not in FOLDED or readers[0].outputs[0] not in self.index.roots:
+            return match
+        later = replace(match, tensor=readers[0].outputs[0])
+        before, after = (storable(tensor, self.index.values(each)) for each in (match, later))
+        return later if np.allclose(before, after, 2.0**-20, 0) else match
 
     @staticmethod
     def _read_inside(layers: list[Layer]) -> set[Tensor]:
