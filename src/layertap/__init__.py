@@ -22,6 +22,7 @@ _HOMES = {
     "Quantization": "graph",
     "Runtime": "runtime.runtime",
     "RuntimeFailure": "base.errors",
+    "SweepResult": "results.sweep",
     "Tensor": "graph",
     "check": "commands.check.command",
     "diff": "commands.diff.command",
@@ -33,6 +34,7 @@ _HOMES = {
     "quant": "commands.quant.command",
     "record": "commands.record",
     "save": "models",
+    "sweep": "commands.sweep.command",
 }
 __all__ = list(_HOMES)
 
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
     from layertap.commands.fix.command import fix as fix
     from layertap.commands.quant.command import quant as quant
     from layertap.commands.record import record as record
+    from layertap.commands.sweep.command import sweep as sweep
     from layertap.graph import Graph as Graph
     from layertap.graph import Layer as Layer
     from layertap.graph import Quantization as Quantization
@@ -60,6 +63,7 @@ if TYPE_CHECKING:
     from layertap.results.fix import FixResult as FixResult
     from layertap.results.loading import load_result as load_result
     from layertap.results.quant import QuantResult as QuantResult
+    from layertap.results.sweep import SweepResult as SweepResult
     from layertap.runtime.optimize import optimize as optimize
     from layertap.runtime.options import OptimizerOptions as OptimizerOptions
     from layertap.runtime.runtime import Runtime as Runtime

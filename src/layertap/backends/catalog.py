@@ -10,6 +10,8 @@ from layertap.backends.worker.entry import Entry
 from layertap.base.errors import InputError
 
 DEFAULT_TIMEOUT = 120.0
+#: For `sweep`, whose models are tiny, and which waits so long for each hang.
+PROBE_TIMEOUT = 30.0
 
 
 @functools.cache

@@ -26,6 +26,7 @@ from layertap.cli.output import BAD_USAGE, CLOSED_PIPE, INCOMPLETE, INTERRUPTED,
 from layertap.cli.quant import quant
 from layertap.cli.reduce import reduce
 from layertap.cli.run import run
+from layertap.cli.sweep import sweep
 from layertap.cli.tuning import tune_process
 
 
@@ -71,8 +72,22 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *map(
-            finished, (backends, check, compare, convert, demo, diff, fix, header, info, instrument, quant, reduce, run)
+        finished(command)
+        for command in (
+            backends,
+            check,
+            compare,
+            convert,
+            demo,
+            diff,
+            fix,
+            header,
+            info,
+            instrument,
+            quant,
+            reduce,
+            run,
+            sweep,
         )
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

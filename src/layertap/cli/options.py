@@ -93,6 +93,9 @@ layers_option = click.option(
 signature_option = click.option(
     "--signature", metavar="KEY", help="The signature to use, if not the model's first graph."
 )
+shape_option = click.option(
+    "--shape", "shapes", multiple=True, callback=_shapes, metavar="NAME=1,224,224,3", help="Settle dynamic axes."
+)
 
 input_option = click.option(
     "-i",
@@ -118,9 +121,7 @@ stateless_input_options = together(
     ),
     click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed of the random inputs."),
     signature_option,
-    click.option(
-        "--shape", "shapes", multiple=True, callback=_shapes, metavar="NAME=1,224,224,3", help="Settle dynamic axes."
-    ),
+    shape_option,
     click.option(
         "--layout",
         type=click.Choice(["nhwc", "nchw"], case_sensitive=False),
@@ -136,32 +137,34 @@ input_options = together(
     click.option("--stateful", is_flag=True, help="Carry the model's state from each sample to the next."),
 )
 
-worker_options = together(
-    click.option("--python", metavar="PATH", help="The interpreter that the runtime is installed for."),
-    click.option(
-        "--remote", metavar="COMMAND", help="Run the runtime where this starts Python, such as 'ssh pi python3'."
-    ),
-    click.option(
-        "--timeout",
-        type=float,
-        default=DEFAULT_TIMEOUT,
-        show_default=True,
-        metavar="SECONDS",
-        help="The longest that the runtime may take to load a model or to run one sample.",
-    ),
-)
 
-backend_options = together(
-    click.option(
-        "--backend-option",
-        "backend_options",
-        multiple=True,
-        callback=_pairs,
-        metavar="KEY=VALUE",
-        help="An option for the runtime, such as delegate=PATH. Repeatable.",
-    ),
-    worker_options,
+def worker_options_with(timeout: float) -> Decorator:
+    return together(
+        click.option("--python", metavar="PATH", help="The interpreter that the runtime is installed for."),
+        click.option(
+            "--remote", metavar="COMMAND", help="Run the runtime where this starts Python, such as 'ssh pi python3'."
+        ),
+        click.option(
+            "--timeout",
+            type=float,
+            default=timeout,
+            show_default=True,
+            metavar="SECONDS",
+            help="The longest that the runtime may take to load a model or to run one sample.",
+        ),
+    )
+
+
+worker_options = worker_options_with(DEFAULT_TIMEOUT)
+runtime_option = click.option(
+    "--backend-option",
+    "backend_options",
+    multiple=True,
+    callback=_pairs,
+    metavar="KEY=VALUE",
+    help="An option for the runtime, such as delegate=PATH. Repeatable.",
 )
+backend_options = together(runtime_option, worker_options)
 
 precision_options = together(
     click.option("--fp16", is_flag=True, help="Compute float32 layers in float16."),
@@ -169,8 +172,8 @@ precision_options = together(
 )
 
 parallel_options = together(
-    click.option("--jobs", type=click.IntRange(1), metavar="N", help="Share the samples among N processes."),
-    click.option("--scheduler", metavar="ADDRESS", help="Share the samples among this Dask cluster's workers."),
+    click.option("--jobs", type=click.IntRange(1), metavar="N", help="Share the work among N processes."),
+    click.option("--scheduler", metavar="ADDRESS", help="Share the work among this Dask cluster's workers."),
 )
 
 json_option = click.option(

@@ -1,4 +1,4 @@
-"""The files that `check`, `diff`, `quant` and `compare` can write their result to."""
+"""The files that `check`, `diff`, `quant`, `sweep` and `compare` can write their result to."""
 
 import importlib
 import os
@@ -22,10 +22,14 @@ _WRITERS = {
     "dot": ("exports.overlays", "dot"),
 }
 
-report_options = together(
+file_options = together(
     json_option,
     click.option("--html", "html_path", metavar="PATH", help="Write the result as one page that works offline."),
     click.option("--junit", "junit_path", metavar="PATH", help="Write the result as JUnit XML, for a CI server."),
+)
+
+report_options = together(
+    file_options,
     click.option("--model-explorer", "model_explorer_path", metavar="PATH", help="Write node data for Model Explorer."),
     click.option("--netron", "netron_path", metavar="PATH", help="Write an attachment for Netron."),
     click.option("--dot", "dot_path", metavar="PATH", help="Write the graph for Graphviz, coloured by error."),

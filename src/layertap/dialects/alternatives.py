@@ -21,10 +21,12 @@ AXIS_PAIRS = [
 _FAMILIES = """
 ADD SUB MUL DIV FLOOR_DIV, MAXIMUM MINIMUM, AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D, MEAN SUM REDUCE_MAX REDUCE_MIN,
 RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 HARD_SWISH, FLOOR CEIL ROUND, ARG_MAX ARG_MIN, LOGISTIC TANH, SQRT RSQRT,
-SOFTMAX LOG_SOFTMAX, RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR, LESS LESS_EQUAL GREATER GREATER_EQUAL, SIN COS,
+SOFTMAX LOG_SOFTMAX, RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR, SIN COS,
+LESS LESS_EQUAL GREATER GREATER_EQUAL EQUAL NOT_EQUAL,
 Add Sub Mul Div, Max Min, AveragePool MaxPool, GlobalAveragePool GlobalMaxPool, Floor Ceil Round, ArgMax ArgMin,
-ReduceMean ReduceSum ReduceMax ReduceMin, Sigmoid Tanh, HardSigmoid HardSwish, Softmax LogSoftmax, Sin Cos,
-Less LessOrEqual Greater GreaterOrEqual
+Sigmoid Tanh, HardSigmoid HardSwish, Softmax LogSoftmax, Sin Cos,
+Less LessOrEqual Greater GreaterOrEqual Equal,
+ReduceMean ReduceSum ReduceMax ReduceMin ReduceL1 ReduceSumSquare ReduceProd
 """
 SIBLINGS = [family.split() for family in _FAMILIES.split(",")]
 _ONNX_CHOICES = {

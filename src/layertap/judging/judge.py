@@ -35,6 +35,8 @@ class Rules:
     cells: int = 0
     #: Whether an arithmetic that nobody asked for is a finding.
     strict: bool = False
+    #: The arithmetics that the runtime has shown on other models.
+    shown: frozenset[str] = frozenset()
     #: Is told, now and then, what is being done.
     progress: Callable[[str], object] = lambda doing: None
 
@@ -83,7 +85,7 @@ class Judge:
 
     def __init__(self, graph: Graph, rules: Rules, second_opinion: SecondOpinion | None = None) -> None:
         self._graph, self._rules = graph, rules
-        habits = Habits(asked=None if rules.precision == "float32" else rules.precision)
+        habits = Habits(asked=None if rules.precision == "float32" else rules.precision, shown=set(rules.shown))
         self._layers = LayerJudge(graph, rules.tolerance, habits, second_opinion, cells=rules.cells)
         self._samples, self._is_large, self._facts = 0, False, RunFacts()
         self._arguments: dict[Layer, list[Array]] = {}

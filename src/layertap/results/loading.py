@@ -17,10 +17,12 @@ from layertap.results.info import Info
 from layertap.results.quant import QuantResult
 from layertap.results.reduce import ReduceResult
 from layertap.results.run import RunResult
+from layertap.results.sweep import SweepResult
 
 _CLASSES = {
     "layertap.check/1": CheckResult,
     "layertap.diff/1": DiffResult,
+    "layertap.sweep/1": SweepResult,
     "layertap.quant/1": QuantResult,
     "layertap.fix/1": FixResult,
     "layertap.compare/1": CompareResult,

@@ -32,6 +32,8 @@ if np.squeeze(observed).shape != np.squeeze(expected).shape:
     sys.exit(f"{mark} the output has shape {{observed.shape}}, but should have {{expected.shape}}")
 observed = observed.reshape(expected.shape)
 error = np.abs(observed + 0j - expected)
+if expected.dtype.kind in "iu":  # Floats can't tell large neighbours apart.
+    error = np.maximum(error, observed != expected)
 {test}
 print("The fault is gone.")
 """

@@ -1,6 +1,7 @@
 """What ONNX's operators have in common: attributes, the types that we claim, and QDQ groups."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ _NO_EFFECT = {
     "hidden_size",
     "seed",
 }
+#: They work out their statistics in `stash_type`, which is float32 by default, even for float64 data.
+_STASHING = {"LayerNormalization", "GroupNormalization", "RMSNormalization", "SimplifiedLayerNormalization"}
 
 
 class _OnnxTable(Table):
@@ -63,6 +66,7 @@ class _OnnxTable(Table):
     def apply(self, kernel: Kernel, inputs: list[Array | None], call: Call) -> list[Exact]:
         wanted, layer = kernel.keywords(), call.layer
         keywords: dict[str, Any] = {name: value for name, value in layer.options.items() if name in wanted}
+        is_double = bool(layer.outputs) and layer.outputs[0].dtype == "float64"
         for name in (
             layer.options.keys() - keywords.keys() - _NO_EFFECT - set(kernel.reads)
             if "function" not in layer.subgraphs
@@ -70,14 +74,27 @@ class _OnnxTable(Table):
         ):
             raise Unknown(f"the reference doesn't know {layer.operator}'s attribute {name}")
         keywords |= {name: value for name, value in (("call", call), ("opset", layer.version)) if name in wanted}
+        if is_double:
+            # An attribute is a float32, also where it is left at its default.
+            defaults = getattr(kernel.function, "__kwdefaults__", None) or {}
+            keywords = {
+                name: float(np.float32(each)) for name, each in defaults.items() if isinstance(each, float)
+            } | keywords
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
         results = as_results(kernel.function(*inputs, **keywords))
+        if is_double and layer.operator in _STASHING and layer.options.get("stash_type", 1) == 1:
+            results = list(map(_as_from_float32, results))
         if group := group_of(layer):
             result = results[0]
             for activation in group.tail[:-1]:
                 result.value = self._member(activation, result.value, call).value
         return results
+
+
+def _as_from_float32(result: Exact) -> Exact:
+    own, ratio = result.roundoff, FLOAT32.unit / PRECISIONS["float64"].unit
+    return replace(result, roundoff=lambda: own() * ratio) if own else result
 
 
 def _overflowed(real: Array, dequantizer: Layer) -> Array:

@@ -1,0 +1,1 @@
+"""`sweep`: what does this runtime get wrong?"""

@@ -1,0 +1,40 @@
+"""Generators of TFLite models. Importing a family adds its operators to CASES."""
+
+import functools
+from collections.abc import Iterator
+
+from layertap.generators.choices import Whole
+from layertap.generators.generator import Generator
+from layertap.generators.tflite import control, elementwise, movement, recurrent, reductions, sparse, weighted
+from layertap.generators.tflite.chains import CHAINED, ChainMaker
+from layertap.generators.tflite.maker import CASES, Maker
+from layertap.probing.smallest_case import Case
+
+__all__ = [
+    "CASES",
+    "Maker",
+    "control",
+    "elementwise",
+    "generators",
+    "movement",
+    "recurrent",
+    "reductions",
+    "sparse",
+    "weighted",
+]
+
+
+def generators() -> Iterator[Generator]:
+    for operator, (_, kinds) in CASES.items():
+        for kind in kinds:
+            # Nearly all of real models' work is in these operators and types.
+            is_common = operator in CHAINED and kind in ("float32", "int8")
+            make = functools.partial(_case, Maker, operator, kind)
+            yield Generator("tflite", operator, kind, make, weight=3 if is_common else 1)
+            if is_common:
+                yield Generator("tflite", operator, kind, functools.partial(_case, ChainMaker, operator, kind), True)
+
+
+def _case(maker: type[Maker], operator: str, kind: str, whole: Whole) -> Case:
+    made = maker(operator, whole, kind, hard=True)
+    return Case(made.graph, list(made.feeds.values()))

@@ -1,0 +1,1 @@
+"""What `sweep` is made of: running probes, choosing the next ones, and making one finding of many failures."""

@@ -1,0 +1,196 @@
+"""From many failing probes to one trouble for each fault."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from layertap.causes.explanation import explain
+from layertap.generators.generator import Generator
+from layertap.judging.fault import Fault
+from layertap.probing.smallest_case import Case
+from layertap.results.sweep import Term
+from layertap.sweeping.bench import Bench
+from layertap.sweeping.condition import holds, learn
+from layertap.sweeping.features import Features
+from layertap.sweeping.ledger import Account, Ledger
+from layertap.sweeping.sameness import agree, conflict, resembles
+from layertap.sweeping.screening import Screened, drawn
+from layertap.sweeping.symptom import Symptom, described, symptom, working_layers
+from layertap.sweeping.variation import Failing, shrunk, varied
+
+#: A crash is shrunk and varied for this share of the time that a fault is, as each step costs a restart.
+_SHARE_FOR_A_CRASH = 0.3
+#: For so many more probes of a trouble, the cause is sought too, as a second fault may hide behind the first.
+_SECOND_LOOKS = 4
+#: Memory stays flat, however many probes show a fault.
+_MOST_KEPT = 300
+
+
+@dataclass(eq=False)
+class Trouble:
+    """A fault of one operator or chain, or a way to crash or hang."""
+
+    #: Its smallest probe.
+    symptom: Symptom
+    #: With its cause and pattern.
+    fault: Fault | None
+    wrong: list[Features]
+    right: list[Features]
+    terms: list[Term] = field(default_factory=list)
+    #: How many of the sweep's own probes show it, and for a model's, their layers.
+    probes: int = 0
+    layers: set[int] = field(default_factory=set)
+    looks: int = 0
+
+    @property
+    def cause(self) -> str | None:
+        return self.fault.cause if self.fault else None
+
+    def is_like(self, found: Symptom) -> bool:
+        own = self.symptom
+        return (own.kind, own.operators, own.has_other_shape) == (found.kind, found.operators, found.has_other_shape)
+
+    def covers(self, probe: Features) -> bool:
+        return all(holds(term, probe) for term in self.terms)
+
+    def widen(self, wrong: Sequence[Features], right: Sequence[Features] = ()) -> None:
+        news = [probe for probe in wrong if not self.terms or not self.covers(probe) or len(self.wrong) < _MOST_KEPT]
+        needs_learning = bool(right) or not self.terms or not all(map(self.covers, news))
+        self.wrong += news
+        self.right = [*self.right, *right][:_MOST_KEPT]
+        if needs_learning:
+            self.terms = learn(self.wrong, self.right)
+
+
+@dataclass
+class Inquiry:
+    bench: Bench
+    ledger: Ledger
+    seed: int
+    troubles: list[Trouble] = field(default_factory=list)
+    #: How many probes failed at first and not when they were run again, by their first status.
+    unsteady: Counter[str] = field(default_factory=Counter)
+
+    def settle(self, patience: float, progress: Callable[[str], object]) -> None:
+        """Look into every pending probe, and shrink and vary each new trouble for up to `patience` seconds.
+
+        Single layers go first, as they explain the chains that hold them.
+        """
+        self.bench.rules = replace(self.bench.rules, shown=self.ledger.habits)
+        for statuses in (("wrong",), ("crashed", "hung")):
+            accounts = [
+                each for each in self.ledger.accounts.values() if any(p.status in statuses for p in each.pending)
+            ]
+            for account in sorted(accounts, key=lambda each: each.generator.chained):
+                progress(f"Looking into {account.generator.operator} on {account.generator.type}")
+                for probe in [each for each in account.pending if each.status in statuses]:
+                    self._look_into(account, probe, patience)
+                    account.pending.remove(probe)
+
+    def _look_into(self, account: Account, probe: Screened, patience: float) -> None:
+        generator = account.generator
+        case, choices = drawn(generator, self.seed, probe.number)
+        if probe.status != "wrong" and self._counts_as_known_crash(generator, case, probe):
+            return
+        trial = self.bench.alone(case)
+        found = symptom(self.bench, trial, generator.type, narrow=True)
+        if trial.status != probe.status:
+            # A layer that only the runtime's habits explain is right. Any other gave two answers.
+            is_explained = trial.status == "right" and bool(trial.arithmetics)
+            account.recount(probe.status, trial.status if found or is_explained else "unchecked")
+            self.unsteady[probe.status] += not (found or is_explained)
+        if found is None:
+            return
+        trouble = self._known(found) or self._new(Failing(generator, choices.made, found), patience)
+        trouble.probes += 1
+        trouble.layers.update(layer.index or 0 for layer in found.layers if generator.layers)
+        if found.trial.wrong and found.kind != "fusion" and generator.chained:
+            # One of its layers is at fault, and that has its own place in the table.
+            account.recount("wrong", "unchecked")
+
+    def _counts_as_known_crash(self, generator: Generator, case: Case, probe: Screened) -> bool:
+        """Running it again would cost another restart, or another wait."""
+        layers = working_layers(case)
+        own = described(generator.type, case, layers)
+        for trouble in self.troubles:
+            theirs = trouble.symptom
+            in_place = theirs.kind == probe.status and set(theirs.operators) <= {layer.operator for layer in layers}
+            if in_place and (generator.chained or _signal(theirs.trial.reason) == _signal(probe.reason)):
+                trouble.probes += 1
+                trouble.widen([] if generator.chained else [own])
+                return True
+        return False
+
+    def _alike(self, found: Symptom) -> list[Trouble]:
+        return [each for each in self.troubles if each.is_like(found) and resembles(each.terms, found.features)]
+
+    def _known(self, found: Symptom) -> Trouble | None:
+        alike = sorted(self._alike(found), key=lambda each: not each.covers(found.features))
+        if not alike:
+            return None
+        if len(alike) > 1 or alike[0].looks < _SECOND_LOOKS:
+            alike[0].looks += 1
+            fault = _explained(found)
+            alike = [each for each in alike if not conflict(each.cause, fault.cause if fault else None)]
+            if alike and fault and fault.cause and not alike[0].cause and alike[0].fault:
+                alike[0].fault = replace(alike[0].fault, cause=fault.cause)
+        if alike:
+            alike[0].widen([found.features])
+        return alike[0] if alike else None
+
+    def _new(self, first: Failing, patience: float) -> Trouble:
+        began, start = time.monotonic(), first.symptom
+        patience *= {"hung": 0, "crashed": _SHARE_FOR_A_CRASH}.get(start.kind, 1)
+        others = [each for each in self.troubles if each not in self._alike(start)]
+
+        def is_same(found: Symptom) -> bool:
+            """Not by turning into a fault that is known."""
+            is_theirs = any(each.is_like(found) and resembles(each.terms, found.features) for each in others)
+            in_kind = (found.kind, found.has_other_shape) == (start.kind, start.has_other_shape)
+            return in_kind and set(start.operators) <= set(found.operators) and not is_theirs
+
+        small = shrunk(self.bench, first, is_same, began + patience * 0.4)
+        if small.symptom.kind == "fusion":
+            small = replace(
+                small, symptom=symptom(self.bench, small.symptom.trial, small.generator.type, True) or start
+            )
+        siblings = [
+            each.generator
+            for each in self.ledger.accounts.values()
+            if each.generator.operator == small.generator.operator and each.generator is not small.generator
+            if each.generator.chained == small.generator.chained and (each.ran or not each.counts)
+        ]
+        operators = small.symptom.operators
+        failing, right = varied(
+            self.bench, small, siblings, lambda found: is_same(found) and found.operators == operators, began + patience
+        )
+        fault = _explained(small.symptom)
+        if fault and not fault.cause and (larger := _explained(start)):
+            # A shrunken probe may have too few values to tell one mistake from another.
+            fault = replace(fault, cause=larger.cause, pattern=larger.pattern)
+        trouble = Trouble(small.symptom, fault, [], [])
+        trouble.widen([small.symptom.features, *(each.symptom.features for each in failing)], right)
+        trouble.widen([start.features] if start.operators == small.symptom.operators else [])
+        return self._joined(trouble)
+
+    def _joined(self, new: Trouble) -> Trouble:
+        """The earlier trouble that it turns out to be, or else itself."""
+        for old in (each for each in self.troubles if each.is_like(new.symptom)):
+            alike = resembles(old.terms, new.symptom.features) or resembles(new.terms, old.symptom.features)
+            if agree(old.cause, new.cause) or (alike and not conflict(old.cause, new.cause)):
+                old.widen(new.wrong, new.right)
+                if old.fault and not old.cause:
+                    old.fault = replace(old.fault, cause=new.cause)
+                return old
+        self.troubles.append(new)
+        return new
+
+
+def _signal(reason: str) -> str:
+    return reason.partition("\n")[0]
+
+
+def _explained(found: Symptom) -> Fault | None:
+    wrong = found.trial.wrong
+    return explain([wrong.fault], set())[0][0] if wrong else None

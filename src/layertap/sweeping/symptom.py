@@ -1,0 +1,99 @@
+"""How a probe fails: in which layers, and in what way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from layertap.dialects import constant_layers, dialect, feedable, is_stateful
+from layertap.generators.like import type_of
+from layertap.graph import Layer, output_layer
+from layertap.probing.shrinking import shrink
+from layertap.probing.smallest_case import Case, cut_case
+from layertap.reference.examples import example_values
+from layertap.sweeping.bench import Bench, Trial
+from layertap.sweeping.features import Features, features
+from layertap.sweeping.sameness import family
+
+
+@dataclass(frozen=True)
+class Symptom:
+    #: On the smallest model that is known to show it.
+    trial: Trial
+    #: A finding's kind, or "crashed" or "hung".
+    kind: str
+    layers: Sequence[Layer]
+    features: Features
+
+    @property
+    def operators(self) -> tuple[str, ...]:
+        return tuple(layer.operator for layer in self.layers)
+
+    @property
+    def has_other_shape(self) -> bool:
+        worst = self.trial.wrong and self.trial.wrong.record.worst
+        return bool(worst and worst.mismatch)
+
+
+def working_layers(case: Case) -> list[Layer]:
+    """As users mean them, and without those that only compute constants."""
+    graph = dialect(case.graph).grouped(case.graph)
+    folded = constant_layers(graph)
+    return [layer for layer in graph.operations if layer not in folded] or graph.operations
+
+
+def described(kind: str, case: Case, layers: Sequence[Layer]) -> Features:
+    return features(kind, layers, dict(zip(case.graph.inputs, case.inputs, strict=True)), named=len(layers) > 1)
+
+
+def symptom(bench: Bench, trial: Trial, kind: str, narrow: bool = False) -> Symptom | None:
+    """None for a probe that doesn't fail. With `narrow`, a group of layers is cut down to those that it needs."""
+    layers = working_layers(trial.case)
+    if trial.status in ("crashed", "hung"):
+        return Symptom(trial, trial.status, layers, described(kind, trial.case, layers))
+    if trial.wrong is None:
+        return None
+    if len(layers) > 1 and not any(map(is_stateful, layers)):
+        return _in_chain(bench, trial, kind, narrow)
+    found = "kernel" if trial.wrong.fault.kind == "region" else trial.wrong.fault.kind
+    return Symptom(trial, found, layers, described(kind, trial.case, layers))
+
+
+def _in_chain(bench: Bench, trial: Trial, kind: str, narrow: bool) -> Symptom:
+    """With every layer tapped, either one of them is wrong, or they are wrong only together."""
+    case = trial.case
+    graph = dialect(case.graph).grouped(case.graph)
+    inner = feedable(graph).difference(graph.inputs, graph.outputs)
+    taps = [tensor for layer in graph.operations for tensor in layer.outputs if tensor in inner]
+    exposed = case.graph.copy()
+    exposed.layers += map(output_layer, taps)
+    tapped = bench.alone(Case(exposed, case.inputs)) if taps else None
+    if tapped and tapped.wrong and len(tapped.wrong.fault.layers) == 1:
+        wrong = tapped.wrong
+        single = bench.alone(cut_case(wrong.judgement.graph, list(wrong.fault.layers), wrong.observed))
+        if single.wrong and len(own := working_layers(single.case)) == 1:
+            own_kind = kind if family(type_of(own[0])) == family(kind) else type_of(own[0])
+            return Symptom(
+                single, single.wrong.fault.kind.replace("region", "kernel"), own, described(own_kind, single.case, own)
+            )
+    if narrow and taps:
+        trial = _narrowed(bench, trial)
+    layers = working_layers(trial.case)
+    return Symptom(
+        trial, "fusion" if taps and len(layers) > 1 else "kernel", layers, described(kind, trial.case, layers)
+    )
+
+
+def _narrowed(bench: Bench, trial: Trial) -> Trial:
+    graph, smallest = dialect(trial.case.graph).grouped(trial.case.graph), trial
+    values = example_values(graph, inputs=dict(zip(graph.inputs, trial.case.inputs, strict=True)))
+    folded = constant_layers(graph)
+
+    def shows(layers: list[Layer]) -> bool:
+        nonlocal smallest
+        case = cut_case(graph, layers, values)
+        if not (case.graph.outputs and (again := bench.alone(case)).wrong):
+            return False
+        smallest = again
+        return True
+
+    shrink([layer for layer in graph.operations if layer not in folded], [], shows)
+    return smallest
