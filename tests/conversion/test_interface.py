@@ -146,3 +146,18 @@ def test_unrelated_models_and_inputs_are_refused_with_both_shapes(cli, tmp_path)
     (tmp_path / "model.pt").write_bytes(b"\x80\x02c")
     for source in ("empty.npz", "model.pt", "missing.onnx"):
         assert source in cli("diff", source, "a.onnx", status=2).stderr
+
+
+@pytest.mark.parametrize(("folded", "verdict"), [("{-1, -2}", "ok"), ("{-1, -3}", "incomplete")])
+def test_an_output_that_was_folded_into_a_constant(tmp_path, folded, verdict):
+    outputs = "float[] r, float[2] anchors"
+    source = one("c = Constant<value=float[2]{1, 2}>() anchors = Neg(c)", outputs)
+    converted = one(f"anchors = Constant<value=float[2]{folded}>()", outputs)
+    assert pair(tmp_path, source, converted).verdict == verdict
+    assert pair(tmp_path, converted, source).verdict == verdict
+
+
+@pytest.mark.parametrize("other", ["r", "a"])
+def test_an_output_that_is_a_sequence_is_never_called_fine(tmp_path, other):
+    source, converted = (one(f"y = SequenceConstruct(r, {name})", "seq(float[]) y") for name in ("r", other))
+    assert pair(tmp_path, source, converted).verdict == "incomplete"

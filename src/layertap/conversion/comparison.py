@@ -68,8 +68,8 @@ def _first_pairs(walk: Walk) -> int:
 
 def _outputs_if_alike(walk: Walk) -> dict[Tensor, Match] | None:
     """The outputs' pairs, if the converted model's own run gives them all within a last rounding."""
-    side, ends = walk.side, walk.model.graph.outputs
-    if not all(tensor in side.values for tensor in ends):
+    side, ends = walk.side, walk.model.outputs.values()
+    if not ends or not all(tensor in side.values for tensor in ends):
         return None
     outputs = pair_outputs(walk.index, walk.model, {tensor: side.real(tensor) for tensor in ends})
     is_alike = all(tensor in outputs and _as_given(walk, tensor, outputs[tensor]).agrees for tensor in ends)
@@ -95,7 +95,7 @@ def _has_few_bits(walk: Walk) -> bool:
 
 
 def _paired_outputs(walk: Walk) -> dict[Tensor, Match]:
-    return pair_outputs(walk.index, walk.model, {tensor: walk.real(tensor) for tensor in walk.model.graph.outputs})
+    return pair_outputs(walk.index, walk.model, {tensor: walk.real(tensor) for tensor in walk.model.outputs.values()})
 
 
 def _wrong_output(walk: Walk, outputs: dict[Tensor, Match]) -> Mend | None:

@@ -89,10 +89,10 @@ def pair_outputs(index: Index, converted: Model, values: Mapping[Tensor, Array |
     source = index.source
     moves = source.model.graph.format != converted.graph.format
     ranked = []
-    for place, (name, tensor) in enumerate(converted.graph.named_outputs().items()):
+    for place, (name, tensor) in enumerate(converted.outputs.items()):
         own = values[tensor]
         shape = tensor.shape if own is None else own.shape
-        for other_place, (other, theirs) in enumerate(source.model.graph.named_outputs().items()):
+        for other_place, (other, theirs) in enumerate(source.model.outputs.items()):
             if theirs not in source.values:
                 continue
             is_named = name == other and not _NUMBERED.fullmatch(name)

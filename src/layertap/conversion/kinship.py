@@ -17,7 +17,7 @@ _ALIKE_OUTPUTS, _ALIKE_WEIGHTS = 0.1, 0.005
 def refuse_strangers(walk: Walk, outputs: dict[Tensor, Match]) -> None:
     """For a walk that has reached the end, and found nothing to mend."""
     source, converted = walk.source.model, walk.model
-    if walk.source.failed or walk.side.failed:
+    if walk.source.failed or walk.side.failed or not (source.outputs and converted.outputs):
         return
     if any(pair.is_telling and pair.layers for pair in walk.pairs.values()):
         return

@@ -110,9 +110,10 @@ def with_own_masks(ours: Array, theirs: Array) -> Array:
         or not np.fmin.reduce(theirs, None, initial=0) <= -LEAST_MASK
     ):
         return theirs
-    is_mask = (np.maximum(ours, theirs) <= -LEAST_MASK) & (np.minimum(ours, theirs) <= -MASK)
+    mask = np.float32(-MASK)
+    is_mask = (np.maximum(ours, theirs) <= -LEAST_MASK) & (np.minimum(ours, theirs) <= mask)
     # One that overflowed from a smaller number is no mask.
-    return np.where(is_mask & (np.isfinite(ours) | (theirs <= -MASK)), ours, theirs)
+    return np.where(is_mask & (np.isfinite(ours) | (theirs <= mask)), ours, theirs)
 
 
 def last_rounding(tensors: Sequence[Tensor], values: Array, unit: float) -> Any:
@@ -121,9 +122,9 @@ def last_rounding(tensors: Sequence[Tensor], values: Array, unit: float) -> Any:
     units = [PRECISIONS[tensor.dtype].unit for tensor in tensors if tensor.dtype in PRECISIONS]
     if not units:
         return STEPS * max(steps, default=0.0)
-    sizes = np.abs(values) * 1.0
+    sizes = np.abs(values) * np.float32(1)
     if not sizes.max(initial=0) < MASK:
-        sizes = np.where(np.isfinite(sizes) & (values.real > -MASK), sizes.astype(np.float64), 0)
+        sizes = np.where(np.isfinite(sizes) & (values.real > np.float32(-MASK)), sizes.astype(np.float64), 0)
     few = sizes.flat[:: max(1, sizes.size // 509)]
     # A sum that cancels is as uncertain as its neighbours. The lower quartile is safe from masks.
     typical = np.sort(few[few > 0])[np.count_nonzero(few) // 4] if few.any() else 0.0

@@ -69,7 +69,14 @@ class Model:
             is_source = self.is_recorded or is_stateful(layer) or draws_random(layer)
             if layer.operator not in _MEASURING and (is_source or not found.isdisjoint(layer.operands)):
                 found.update(tensor for tensor in layer.outputs if tensor.is_numeric)
-        return found | set(self.graph.outputs)
+        return found | set(self.outputs.values())
+
+    @cached_property
+    def outputs(self) -> dict[str, Tensor]:
+        """Those that can be paired: not a sequence or text, and not a constant of the file."""
+        return {
+            name: each for name, each in self.graph.named_outputs().items() if each.is_numeric and not each.constant
+        }
 
     @cached_property
     def is_quantized(self) -> bool:

@@ -10,7 +10,7 @@ from layertap.conversion.float_twin import float_twin
 from layertap.conversion.likeness import gap
 from layertap.conversion.partings import Parting
 from layertap.conversion.rounding import Noise, agreement, differences, last_rounding
-from layertap.conversion.side import Model
+from layertap.conversion.side import Model, Side, real
 from layertap.conversion.walk import Pair, Walk
 from layertap.graph import Layer, Tensor
 from layertap.judging.distance import peak
@@ -162,12 +162,28 @@ def _unpaired(comparison: Comparison) -> Iterator[str]:
     for layer, reason in source.failed.items():
         yield f"The source's {layer.operator} {layer.name!r} can't be computed: {reason}"
     taken = {roots.get(match.tensor, match.tensor) for match in comparison.outputs.values()}
-    for name, tensor in source.model.graph.named_outputs().items():
-        if tensor in source.values and roots.get(tensor, tensor) not in taken:
+    ours, theirs = (side.model.graph.named_outputs() for side in (walk.side, source))
+    for name, tensor in theirs.items():
+        is_known = tensor in source.values or tensor.constant
+        if is_known and roots.get(tensor, tensor) not in taken and not _has_fixed_twin(tensor, source, walk.side):
             yield f"No output of the converted model stands for the source's {name!r} {tensor.describe()}"
-    for name, tensor in walk.model.graph.named_outputs().items():
-        if tensor not in comparison.outputs and tensor not in walk.pairs and not source.failed:
+    for name, tensor in ours.items():
+        is_paired = tensor in comparison.outputs or tensor in walk.pairs or _has_fixed_twin(tensor, walk.side, source)
+        if not is_paired and not source.failed:
             yield f"Nothing in the source stands for the output {name!r} {tensor.describe()}"
+
+
+def _has_fixed_twin(output: Tensor, side: Side, other: Side) -> bool:
+    """Converters fold an output that depends on no input, such as a detector's anchors, into a constant."""
+    for twin in other.model.graph.outputs:
+        own, theirs = side.values.get(output, output.data), other.values.get(twin, twin.data)
+        if own is None or theirs is None or not (output.is_numeric and twin.is_numeric):
+            continue
+        if (output.constant or twin.constant) and own.size == theirs.size:
+            own, theirs = real(output, own).ravel(), real(twin, theirs).ravel()
+            if agreement(own, theirs, last_rounding((output, twin), theirs, 0.0), None).agrees:
+                return True
+    return False
 
 
 def drift(walk: Walk, tensor: Tensor, pair: Pair) -> float:
