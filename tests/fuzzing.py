@@ -31,11 +31,11 @@ import layertap as lt
 from layertap.cli import main
 from layertap.commands.compare.command import compare
 from layertap.commands.quant.mistakes import mistakes
+from layertap.generators.tflite import CASES, Maker
 from layertap.inputs import InputOptions, gather
 from layertap.inputs.labels import read_labels
 from layertap.report.terminal.check import render
 
-from generated import CASES, Maker
 from helpers import run
 
 #: One file may take this long, and the whole run this much memory. Running into either is a failure.

@@ -92,3 +92,11 @@ FAULTS = [
 
 def known_fault(m, backend):
     return any(backend in each.backends and m.operator in each.operators.split() and each.applies(m) for each in FAULTS)
+
+
+def known_fault_of_node(node):
+    """ONNX Runtime's `packed_zero_points` and `lone_causal_query`."""
+    given = node.feeds | node.constants
+    if node.operator.endswith("MatMulNBits"):
+        return "x4" in given and "x3" in given and given["x3"].dtype == "uint8"
+    return node.operator == "Attention" and "is_causal" in node.options and "x4" in given and given["x0"].shape[-2] == 1

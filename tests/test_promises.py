@@ -15,6 +15,7 @@ from layertap.commands.check.options import CheckOptions
 from layertap.commands.diff.command import DiffOptions
 from layertap.commands.fix.command import FixOptions
 from layertap.commands.quant.command import QuantOptions
+from layertap.commands.sweep.options import SweepOptions
 from layertap.report.exports.json import as_json
 from layertap.runtime.loaded import LoadedNetwork
 
@@ -85,6 +86,7 @@ def public():
         ("quant", QuantOptions),
         ("fix", FixOptions),
         ("diff", DiffOptions),
+        ("sweep", SweepOptions),
     ):
         yield from (f"{function} * {each.name}=" for each in dataclasses.fields(options))
     named = {name: getattr(lt, name) for name in lt.__all__} | {

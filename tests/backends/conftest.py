@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 import layertap as lt
+from layertap.generators.tflite.control import body
 
-from generated.sequences import body
 from helpers import chain
 
 # A delegate that takes no node. Its one option makes it fail as real ones do.

@@ -12,8 +12,8 @@ import pytest
 
 import layertap as lt
 from layertap.base import limits
+from layertap.generators.tflite.control import body
 
-from generated.sequences import body
 from helpers import chain, with_values
 
 

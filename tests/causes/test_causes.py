@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import layertap as lt
+from layertap.generators.tflite import CASES, Maker
 
-from generated import CASES, Maker
 from helpers import corpus, dropped_activation, planted, run, swapped_for, truncation, with_values, wrong_channel_scale
 
 REAL = {

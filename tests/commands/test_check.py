@@ -8,10 +8,10 @@ import pytest
 import layertap as lt
 from layertap.backends.planted import Planted
 from layertap.commands import demo
+from layertap.generators.tflite.control import body
 from layertap.graph import Layer
 from layertap.report.terminal.check import render
 
-from generated.sequences import body
 from helpers import add_to, blamed, chain, damage_layers, float_cnn, offset, only_when_fused, planted, swapped_for, then
 
 

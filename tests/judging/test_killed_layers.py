@@ -8,11 +8,12 @@ import pytest
 
 import layertap as lt
 from layertap.dialects import dialect
+from layertap.generators.choices import seeded
+from layertap.generators.tflite import CASES, Maker
 from layertap.graph import Constant
 from layertap.report.terminal.check import render
 
 from arithmetics import LAYERS
-from generated import CASES, Maker
 from helpers import run
 
 
@@ -94,12 +95,12 @@ def test_no_tflite_operator_passes_killed(tmp_path):
 @pytest.mark.full
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_no_fused_onnx_operator_passes_killed(tmp_path, dtype):
-    operators = pytest.importorskip("generated.onnx_operators")
+    operators = pytest.importorskip("layertap.generators.onnx")
     survivors, kills = [], 0
     for operator in sorted(operators.GENERATORS):
         for seed in range(3):
-            node = operators.Node(operator, seed, dtype)
-            (tmp_path / "m.onnx").write_bytes(node.model().SerializeToString())
+            node = operators.Node(operator, seeded(seed), dtype)
+            (tmp_path / "m.onnx").write_bytes(node.model().proto(node.given_outputs).SerializeToString())
             graph = lt.load(tmp_path / "m.onnx")
             try:
                 healthy = run(graph, "reference", node.feeds)

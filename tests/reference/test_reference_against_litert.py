@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import layertap as lt
+from layertap.generators.tflite import CASES, Maker
 from layertap.graph import numpy_type
 from layertap.reference import PRECISIONS, operators
 from layertap.reference.maths.functions import erf
 from layertap.report.terminal.check import render
 
-from generated import CASES, Maker
 from helpers import run
 from known_faults import FAULTS, LITERT, known_fault
 
@@ -25,12 +25,12 @@ def check(m, backend):
 
 
 def test_every_operator_has_generated_cases():
-    # test_tflite_files.py covers DENSIFY, which has no input to generate, and test_one.py what only Circle has.
-    assert set(operators("tflite")) - set(CASES) == {"DENSIFY", "INSTANCE_NORM", "RMS_NORM"}
+    assert set(operators("tflite")) == set(CASES)
     assert len(operators("tflite")) >= 115
 
 
-@pytest.mark.parametrize("operator", sorted(CASES))
+# test_one.py covers what only Circle has.
+@pytest.mark.parametrize("operator", sorted(set(CASES) - {"INSTANCE_NORM", "RMS_NORM"}))
 def test_reference_agrees_with_litert(operator, backend):
     judged = []
 

@@ -23,14 +23,21 @@ PATIENCE = 60
 _MOST_NAMED = 4
 
 
-def explain(faults: Sequence[Fault], unsteady: Collection[Tensor]) -> tuple[list[Fault], int]:
-    """The faults with their causes, and for how many there was no time. `unsteady` tensors differ from run to run."""
+def explain(
+    faults: Sequence[Fault], unsteady: Collection[Tensor], suspected: Collection[str] = ()
+) -> tuple[list[Fault], int]:
+    """The faults with their causes, and for how many there was no time.
+
+    `unsteady` tensors differ from run to run. The runtime is known to make the `suspected` mistakes elsewhere.
+    """
     deadline = time.monotonic() + PATIENCE
     explained, left_out, views = [], 0, 0
     for fault in faults:
         if fault.evidence:
             in_time = time.monotonic() <= deadline
-            fault = _explained(fault, fault.evidence, unsteady, with_view=views < FAULT_VIEWS, with_cause=in_time)
+            fault = _explained(
+                fault, fault.evidence, unsteady, suspected, with_view=views < FAULT_VIEWS, with_cause=in_time
+            )
             views += 1
             left_out += not in_time
         explained.append(fault)
@@ -38,7 +45,12 @@ def explain(faults: Sequence[Fault], unsteady: Collection[Tensor]) -> tuple[list
 
 
 def _explained(
-    fault: Fault, evidence: Evidence, unsteady: Collection[Tensor], with_view: bool, with_cause: bool
+    fault: Fault,
+    evidence: Evidence,
+    unsteady: Collection[Tensor],
+    suspected: Collection[str],
+    with_view: bool,
+    with_cause: bool,
 ) -> Fault:
     try:
         with np.errstate(all="ignore"):
@@ -59,7 +71,7 @@ def _explained(
             fault = replace(fault, pattern="; ".join(places) or None)
             if with_cause:
                 moving = [layer for layer in evidence.replay.layers if layer in fault.layers]
-                fault = replace(fault, cause=fault.cause or _in_words(causes(evidence, expected, moving)))
+                fault = replace(fault, cause=fault.cause or _in_words(causes(evidence, expected, moving, suspected)))
             return fault
     except Unsupported:
         return fault

@@ -1,12 +1,18 @@
 """Mistakes of holding values in a type that has fewer digits."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from layertap.causes.catalogue import family
 from layertap.causes.trial import Mistakes, Trial
 from layertap.graph import Array, limits
-from layertap.reference import Exact
+from layertap.reference import FLOAT32, Exact, Expected
 
+LOW_BITS, THROUGH = "keeps its integers in 32 bits", "passes its integers through {}"
+IN_FLOAT32 = "computes float64 in float32"
+#: A runtime that lacks a type makes these in many operators, for one reason.
+RUNTIME_WIDE = frozenset([LOW_BITS, THROUGH.format("float32"), THROUGH.format("float64"), IN_FLOAT32])
 #: Fixed-point kernels bring operands of different scales to so many fractional bits.
 _COMMON_BITS = (8,)
 
@@ -14,7 +20,7 @@ _COMMON_BITS = (8,)
 def _through(values: Array, dtype: str) -> Array:
     """As it comes back from a type that can't hold it."""
     if dtype == "int32":
-        return values.astype(np.int32).astype(values.dtype)
+        return values.astype(np.int32).astype(np.int64)
     held = values.astype(dtype).astype(np.float64)
     low, high = limits(values.dtype.name)
     return np.clip(held, low, np.nextafter(float(high), 0) if high > 2**53 else high).astype(values.dtype)
@@ -24,13 +30,23 @@ def _through(values: Array, dtype: str) -> Array:
 def of_wide_integers(trial: Trial) -> Mistakes:
     wide = {slot: real for slot, _, real in trial.numbers() if real.dtype.kind in "iu" and real.itemsize >= 4}
     for dtype in ("float32", "float64", "int32") if wide else ():
-        words = (
-            "keeps only the low 32 bits of its integers" if dtype == "int32" else f"passes its integers through {dtype}"
-        )
-        result = trial.run({slot: _through(real, dtype) for slot, real in wide.items()})
-        if result and np.asarray(result.value).dtype.kind in "iu":
-            yield words, result
-            yield words, Exact(_through(np.asarray(result.value), dtype))
+        words = LOW_BITS if dtype == "int32" else THROUGH.format(dtype)
+        yield words, (result := trial.run({slot: _through(real, dtype) for slot, real in wide.items()}))
+        if result and (values := np.asarray(result.value)).dtype.kind in "iu":
+            yield words, Exact(_through(values, dtype))
+
+
+@family(rank=96)
+def of_float64(trial: Trial) -> Mistakes:
+    """In what order it rounds is unknown, so any float32 values will do that are within that type's allowance."""
+    exact, seen = trial.exact, trial.observed
+    if trial.output.dtype != "float64" or seen is None or seen.shape != np.shape(exact.value):
+        return
+    narrow = trial.run({slot: FLOAT32.round(real) for slot, _, real in trial.numbers() if real.dtype.kind == "f"})
+    if narrow and np.array_equal(FLOAT32.round(seen), seen) and np.shape(narrow.value) == seen.shape:
+        allowance = Expected(replace(trial.output, dtype="float32"), narrow, FLOAT32).allowance
+        if (np.abs(seen - narrow.value) <= allowance + FLOAT32.unit * np.abs(seen)).all():
+            yield IN_FLOAT32, Exact(seen)
 
 
 @family(rank=97)

@@ -45,6 +45,9 @@ def of_options(trial: Trial) -> Mistakes:
                 f"ignores {first} and {second}",
                 trial.with_options(**{key: usual.get(key, 0) for key in (first, second)}),
             )
+    if (name := layer.options.get(ACTIVATION, "NONE")) != "NONE" and trial.output.quantization:
+        early = trial.before_activation(lambda y: trial.output.real(trial.output.stored(y)))
+        yield f"quantizes its result before the fused activation {name}", early
     for opset in _OLD_OPSETS if kernel and "opset" in kernel.keywords() else ():
         yield f"follows opset {opset} or older", trial.run(version=opset) if opset < layer.version else None
     if (group := group_of(layer)) and len(group.tail) > 1:

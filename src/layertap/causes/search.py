@@ -1,7 +1,7 @@
 """Trying each mistake on a faulty layer or group, and keeping those that reproduce what was observed."""
 
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -22,10 +22,13 @@ _LEAST_BITS = 16
 _LONGEST_GROUP = 8
 
 
-def causes(evidence: Evidence, expected: Expected, moving: list[Layer]) -> list[str]:
-    """`moving` is the evidence's layers that don't just compute constants."""
+def causes(evidence: Evidence, expected: Expected, moving: list[Layer], suspected: Collection[str] = ()) -> list[str]:
+    """`moving` is the evidence's layers that don't just compute constants.
+
+    Where too few values are wrong to choose among all mistakes, only the `suspected` ones are tried.
+    """
     test, found = _Test(evidence, expected), dict.fromkeys(leftovers(evidence))
-    if not test.telling or len(moving) > _LONGEST_GROUP:
+    if not (test.telling or suspected) or len(moving) > _LONGEST_GROUP:
         return list(found)
     is_group, guesses = len(moving) > 1, list[Expected]()
     for layer in moving:
@@ -40,7 +43,7 @@ def causes(evidence: Evidence, expected: Expected, moving: list[Layer]) -> list[
             continue
         for words, exact in catalogue.mistakes(trial):
             words = f"{layer.operator} {words}" if is_group else words
-            if exact is None or words in found:
+            if exact is None or words in found or not (test.telling or words in suspected):
                 continue
             guess = _at_end(evidence, trial, exact, values, position)
             # In a group, one mistake can be put down to each of several layers. It counts once.

@@ -29,8 +29,9 @@ class SweepFinding:
     #: As for `check`. Among the crashes, "crashed" or "hung".
     kind: str
     format: str
-    #: Those that have the fault; for a fusion, those that are wrong together, in their order.
+    #: Those that have the fault; or, if it `is_chain`, those that fail together, in their order.
     operators: list[str]
+    is_chain: bool
     types: list[str]
     condition: str
     #: What its smallest probe shows, as a sentence.

@@ -11,10 +11,11 @@ from layertap.backends.catalog import entry
 from layertap.base.errors import RuntimeFailure
 from layertap.base.placement import Placement
 from layertap.dialects import constant_layers, dialect, is_stateful
-from layertap.graph import Array, Graph
+from layertap.graph import Array, Graph, Tensor
 from layertap.judging.judge import Judgement, Rules, judge
-from layertap.judging.observation import Observation, RunFacts
+from layertap.judging.observation import Observation, RunFacts, Values
 from layertap.probing.smallest_case import Case, WrongResult
+from layertap.reference import Expected
 from layertap.sweeping.together import companies, prefix, side_by_side
 
 Status = Literal["right", "wrong", "unchecked", "unsupported", "crashed", "hung"]
@@ -33,6 +34,9 @@ class Trial:
     wrong: WrongResult | None = None
     #: What a right one was judged by in place of its declared type.
     arithmetics: frozenset[str] = frozenset()
+    #: For one that was judged and is not wrong: its tensors, and how far each output may be off.
+    observed: Values = field(default_factory=dict)
+    allowances: Mapping[Tensor, tuple[Expected, Any]] = field(default_factory=dict)
 
 
 @dataclass
@@ -116,11 +120,11 @@ class Bench:
             wrong = WrongResult(judgement, judgement.records[fault.layers[-1]], fault, seen[fault.sample].values)
             return Trial(case, "wrong", wrong=wrong)
         if doubt := _doubt(judgement):
-            return Trial(case, "unchecked", doubt)
+            return Trial(case, "unchecked", doubt, observed=seen[0].values, allowances=judgement.outputs)
         used = frozenset(
             each.arithmetic for each in judgement.records.values() if each.arithmetic and not each.asked_for
         )
-        return Trial(case, "right", arithmetics=used)
+        return Trial(case, "right", arithmetics=used, observed=seen[0].values, allowances=judgement.outputs)
 
 
 def _doubt(judgement: Judgement) -> str | None:

@@ -8,6 +8,8 @@ from layertap.sweeping.features import TYPE, Features
 _MOST_TERMS = 5
 #: A term about sizes or values must set so many healthy neighbours apart, and such a share, or it may be chance.
 _LEAST_FOR_SOFT, _SHARE_FOR_SOFT = 2, 0.25
+#: Fewer wrong probes than this have many sizes in common by chance.
+_ENOUGH_WRONG = 12
 
 
 def holds(term: Term, probe: Features) -> bool:
@@ -24,7 +26,7 @@ def learn(wrong: Sequence[Features], right: Sequence[Features]) -> list[Term]:
     types = list(dict.fromkeys(str(probe.get(TYPE)) for probe in wrong))
     terms = [Term(TYPE, _either(sorted(types)), True, sorted(types))]
     near = left = [probe for probe in right if holds(terms[0], probe)]
-    candidates = list(_common(wrong, near))
+    candidates = [term for term in _common(wrong, near) if term.firm or len(wrong) >= _ENOUGH_WRONG]
     while left and candidates and len(terms) <= _MOST_TERMS:
         excluded = [sum(not holds(term, probe) for probe in left) for term in candidates]
         least = max(_LEAST_FOR_SOFT, _SHARE_FOR_SOFT * len(left))
@@ -55,7 +57,7 @@ def _common(wrong: Sequence[Features], right: Sequence[Features]) -> Iterator[Te
                 words = sorted(str(value or "without") for value in own)
                 lacking = [str(value) for value in others - own if value]
                 said = f"other than {lacking[0]}" if len(words) > 2 and len(lacking) == 1 else _either(words)
-                if None not in own or len(own) == 1:
+                if (lacking and None not in own) or words in (["with"], ["without"], ["1x1"]):
                     yield Term(name, name.format(said), is_firm, words)
 
 

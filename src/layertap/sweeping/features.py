@@ -89,7 +89,7 @@ def _of_options(layer: Layer) -> Iterator[tuple[str, Any]]:
             yield phrase, str(value).lower() if isinstance(value, bool) else value
         elif isinstance(value, int | float):
             yield phrase, value
-        elif isinstance(value, tuple | list) and value and isinstance(value[0], int | float):
+        elif isinstance(value, tuple | list) and value and isinstance(value[0], int | float) and name != "perm":
             yield phrase, max(value)
             if min(value) < 0 or name in ("axes", "pads"):
                 yield f"lowest of {name} {{}}", min(value)
@@ -116,6 +116,8 @@ def _of_operands(operator: str, operands: Sequence[Tensor | None]) -> Iterator[t
         yield f"{name} {{}}", "constant" if tensor.constant else "not constant"
         if slot:
             yield f"{name} in {{}}", tensor.dtype
+        if slot < 2 and tensor.rank_known:
+            yield f"rank of {name} {{}}", len(tensor.shape)
         if tensor.quantization and tensor.constant:
             yield f"{name} quantized {{}}", "per tensor" if tensor.quantization.per_tensor else "per channel"
 
@@ -137,8 +139,6 @@ def _of_sizes(
         if output.rank_known and not output.dynamic_axes:
             shapes["output"] = output.shape
         yield "{} output shape", "computed" if output.dynamic_axes else "fixed"
-    for name, shape in shapes.items():
-        yield f"rank of {name} {{}}", len(shape)
     for name, shape in shapes.items():
         for axis, size in enumerate(shape):
             yield f"{'last axis' if axis == len(shape) - 1 else f'axis {axis}'} of {name} {{}}", size

@@ -5,24 +5,27 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from layertap.causes.explanation import explain
 from layertap.generators.generator import Generator
-from layertap.judging.fault import Fault
 from layertap.probing.smallest_case import Case
 from layertap.results.sweep import Term
-from layertap.sweeping.bench import Bench
+from layertap.sweeping.bench import Bench, Trial
 from layertap.sweeping.condition import holds, learn
 from layertap.sweeping.features import Features
 from layertap.sweeping.ledger import Account, Ledger
-from layertap.sweeping.sameness import agree, conflict, resembles
+from layertap.sweeping.sameness import agree, conflict, is_runtime_wide, mistakes, resembles
 from layertap.sweeping.screening import Screened, drawn
 from layertap.sweeping.symptom import Symptom, described, symptom, working_layers
 from layertap.sweeping.variation import Failing, shrunk, varied
+from layertap.sweeping.witnesses import HEARD, Testimony, Witnesses, testimony, wrong_values
 
 #: A crash is shrunk and varied for this share of the time that a fault is, as each step costs a restart.
 _SHARE_FOR_A_CRASH = 0.3
+#: The seconds that a trouble still gets when the time is up.
+_HURRIED = 0.5
 #: For so many more probes of a trouble, the cause is sought too, as a second fault may hide behind the first.
 _SECOND_LOOKS = 4
+#: An error of so many times its allowance is plain to see.
+_PLAIN = 3
 #: Memory stays flat, however many probes show a fault.
 _MOST_KEPT = 300
 
@@ -33,19 +36,20 @@ class Trouble:
 
     #: Its smallest probe.
     symptom: Symptom
-    #: With its cause and pattern.
-    fault: Fault | None
-    wrong: list[Features]
-    right: list[Features]
+    witnesses: Witnesses = field(default_factory=Witnesses)
+    wrong: list[Features] = field(default_factory=list)
+    right: list[Features] = field(default_factory=list)
     terms: list[Term] = field(default_factory=list)
     #: How many of the sweep's own probes show it, and for a model's, their layers.
     probes: int = 0
     layers: set[int] = field(default_factory=set)
     looks: int = 0
+    #: The trouble of another operator that has the same cause, and whose condition it takes over.
+    elder: "Trouble | None" = None
 
     @property
     def cause(self) -> str | None:
-        return self.fault.cause if self.fault else None
+        return self.witnesses.cause
 
     def is_like(self, found: Symptom) -> bool:
         own = self.symptom
@@ -61,6 +65,10 @@ class Trouble:
         self.right = [*self.right, *right][:_MOST_KEPT]
         if needs_learning:
             self.terms = learn(self.wrong, self.right)
+            borrowed = self.elder.terms[1:] if self.elder else ()
+            self.terms += [
+                term for term in borrowed if term not in self.terms and all(holds(term, each) for each in self.wrong)
+            ]
 
 
 @dataclass
@@ -72,10 +80,10 @@ class Inquiry:
     #: How many probes failed at first and not when they were run again, by their first status.
     unsteady: Counter[str] = field(default_factory=Counter)
 
-    def settle(self, patience: float, progress: Callable[[str], object]) -> None:
+    def settle(self, patience: float, deadline: float, progress: Callable[[str], object]) -> None:
         """Look into every pending probe, and shrink and vary each new trouble for up to `patience` seconds.
 
-        Single layers go first, as they explain the chains that hold them.
+        They get less as the `deadline` nears. Single layers go first, as they explain the chains that hold them.
         """
         self.bench.rules = replace(self.bench.rules, shown=self.ledger.habits)
         for statuses in (("wrong",), ("crashed", "hung")):
@@ -85,7 +93,7 @@ class Inquiry:
             for account in sorted(accounts, key=lambda each: each.generator.chained):
                 progress(f"Looking into {account.generator.operator} on {account.generator.type}")
                 for probe in [each for each in account.pending if each.status in statuses]:
-                    self._look_into(account, probe, patience)
+                    self._look_into(account, probe, min(patience, max(_HURRIED, (deadline - time.monotonic()) / 4)))
                     account.pending.remove(probe)
 
     def _look_into(self, account: Account, probe: Screened, patience: float) -> None:
@@ -93,16 +101,22 @@ class Inquiry:
         case, choices = drawn(generator, self.seed, probe.number)
         if probe.status != "wrong" and self._counts_as_known_crash(generator, case, probe):
             return
-        trial = self.bench.alone(case)
+        is_late = probe.status != "wrong" and patience <= _HURRIED
+        trial = Trial(case, probe.status, probe.reason) if is_late or probe.status == "hung" else self.bench.alone(case)
+        patience *= not is_late
         found = symptom(self.bench, trial, generator.type, narrow=True)
-        if trial.status != probe.status:
-            # A layer that only the runtime's habits explain is right. Any other gave two answers.
-            is_explained = trial.status == "right" and bool(trial.arithmetics)
-            account.recount(probe.status, trial.status if found or is_explained else "unchecked")
+        if trial.status != probe.status or found is None:
+            # The runtime's habits may explain it by now, or taps have. Any other probe gave two answers.
+            is_explained = trial.status == "wrong" or (trial.status == "right" and bool(trial.arithmetics))
+            account.recount(probe.status, trial.status if found else "right" if is_explained else "unchecked")
             self.unsteady[probe.status] += not (found or is_explained)
         if found is None:
             return
-        trouble = self._known(found) or self._new(Failing(generator, choices.made, found), patience)
+        trouble = (
+            self._known(found)
+            or self._like_another_operators(found)
+            or self._new(Failing(generator, choices.made, found), patience)
+        )
         trouble.probes += 1
         trouble.layers.update(layer.index or 0 for layer in found.layers if generator.layers)
         if found.trial.wrong and found.kind != "fusion" and generator.chained:
@@ -131,13 +145,36 @@ class Inquiry:
             return None
         if len(alike) > 1 or alike[0].looks < _SECOND_LOOKS:
             alike[0].looks += 1
-            fault = _explained(found)
-            alike = [each for each in alike if not conflict(each.cause, fault.cause if fault else None)]
-            if alike and fault and fault.cause and not alike[0].cause and alike[0].fault:
-                alike[0].fault = replace(alike[0].fault, cause=fault.cause)
+            said = self._testimony(found)
+            alike = [each for each in alike if not conflict(each.cause, said.cause)]
+            if alike:
+                alike[0].witnesses.add(said)
         if alike:
             alike[0].widen([found.features])
         return alike[0] if alike else None
+
+    def _testimony(self, found: Symptom) -> Testimony:
+        sure = (each for each in self.troubles if each.witnesses.is_sure)
+        return testimony(found, {mistake for each in sure for mistake in mistakes(each.cause)})
+
+    def _like_another_operators(self, found: Symptom) -> Trouble | None:
+        """One mistake can be in dozens of operators, and there is no time to shrink and vary each."""
+        elders = [
+            each
+            for each in self.troubles
+            if each.cause
+            and each.symptom.kind == found.kind
+            and each.symptom.layers[0].format == found.layers[0].format
+            if is_runtime_wide(each.cause) or _share_an_option(each.terms, found.features)
+        ]
+        said = self._testimony(found) if elders else None
+        for elder in (each for each in elders if said and agree(each.cause, said.cause)):
+            assert said
+            trouble = Trouble(found, Witnesses([said]), elder=elder.elder or elder)
+            trouble.widen([found.features])
+            self.troubles.append(trouble)
+            return trouble
+        return None
 
     def _new(self, first: Failing, patience: float) -> Trouble:
         began, start = time.monotonic(), first.symptom
@@ -150,7 +187,11 @@ class Inquiry:
             in_kind = (found.kind, found.has_other_shape) == (start.kind, start.has_other_shape)
             return in_kind and set(start.operators) <= set(found.operators) and not is_theirs
 
-        small = shrunk(self.bench, first, is_same, began + patience * 0.4)
+        def is_as_plain(found: Symptom) -> bool:
+            """A probe at the edge of its allowance would make a poor reproducer."""
+            return is_same(found) and found.severity >= min(start.severity, _PLAIN)
+
+        small = shrunk(self.bench, first, is_as_plain, began + patience * 0.4)
         if small.symptom.kind == "fusion":
             small = replace(
                 small, symptom=symptom(self.bench, small.symptom.trial, small.generator.type, True) or start
@@ -165,13 +206,14 @@ class Inquiry:
         failing, right = varied(
             self.bench, small, siblings, lambda found: is_same(found) and found.operators == operators, began + patience
         )
-        fault = _explained(small.symptom)
-        if fault and not fault.cause and (larger := _explained(start)):
-            # A shrunken probe may have too few values to tell one mistake from another.
-            fault = replace(fault, cause=larger.cause, pattern=larger.pattern)
-        trouble = Trouble(small.symptom, fault, [], [])
-        trouble.widen([small.symptom.features, *(each.symptom.features for each in failing)], right)
-        trouble.widen([start.features] if start.operators == small.symptom.operators else [])
+        trouble = Trouble(small.symptom)
+        shown = [
+            small.symptom,
+            *(each.symptom for each in failing),
+            *[start] * (start.operators == operators and start is not small.symptom),
+        ]
+        trouble.witnesses.add(*map(self._testimony, sorted(shown, key=wrong_values)[-HEARD:]))
+        trouble.widen([each.features for each in shown], right)
         return self._joined(trouble)
 
     def _joined(self, new: Trouble) -> Trouble:
@@ -180,17 +222,16 @@ class Inquiry:
             alike = resembles(old.terms, new.symptom.features) or resembles(new.terms, old.symptom.features)
             if agree(old.cause, new.cause) or (alike and not conflict(old.cause, new.cause)):
                 old.widen(new.wrong, new.right)
-                if old.fault and not old.cause:
-                    old.fault = replace(old.fault, cause=new.cause)
+                old.witnesses.add(*new.witnesses.heard)
                 return old
         self.troubles.append(new)
         return new
 
 
+def _share_an_option(terms: Sequence[Term], probe: Features) -> bool:
+    options = [term for term in terms[1:] if term.firm and term.values]
+    return bool(options) and all(holds(term, probe) for term in options)
+
+
 def _signal(reason: str) -> str:
     return reason.partition("\n")[0]
-
-
-def _explained(found: Symptom) -> Fault | None:
-    wrong = found.trial.wrong
-    return explain([wrong.fault], set())[0][0] if wrong else None

@@ -14,7 +14,9 @@ _COSTS: dict[Status, int] = {"right": 1, "wrong": 1, "unchecked": 1, "unsupporte
 #: Where every probe was refused, the next one probably will be.
 _HOPELESS = 4
 #: A probe whose options and types were seen before costs this much more, so time goes where there is more to try.
-_REPEAT, _MOST_REMEMBERED = 4, 200
+_REPEAT, _MOST_REMEMBERED = 5, 200
+#: Each account starts with this cost, so that on a slow runtime rare types wait while common ones have several lots.
+_HEAD_START = 1
 _FIRST_LOT, _LARGEST_LOT = 2, 24
 #: Above this share of probes that give no result, a shared load would nearly always fail.
 _TOO_MANY_FAILURES = 0.15
@@ -44,7 +46,7 @@ class Account:
     def spent(self) -> float:
         """For its weight. Probes that are still under way count as right."""
         cost = sum(_COSTS[status] * count for status, count in self.counts.items()) + self.issued - self.counts.total()
-        cost += _REPEAT * self.repeats
+        cost += _REPEAT * self.repeats + _HEAD_START
         return cost * (_HOPELESS if self.counts and not self.ran else 1) / self.generator.weight
 
     def recount(self, old: Status, new: Status) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from layertap.causes.number_types import RUNTIME_WIDE
 from layertap.results.sweep import Term
 from layertap.sweeping.condition import holds
 from layertap.sweeping.features import TYPE, Features
@@ -13,19 +14,33 @@ _NAMES = rf"=.*|\b[A-Z][A-Z\d_]+\b|{_NUMBERS}"
 
 def family(kind: str) -> str:
     """Runtimes share a kernel's code among the types of one family."""
-    if "hybrid" in kind or "float" in kind:
-        return "hybrid" if "hybrid" in kind else "float"
-    return "narrow" if kind.endswith(("8", "16")) else "wide"
+    if kind in ("float32", "float16"):
+        return "float"
+    if kind.endswith(("8", "16")):
+        return "narrow"
+    return "hybrid" if "hybrid" in kind else "wide" if kind in ("int64", "uint64", "uint32") else kind
+
+
+def mistakes(cause: str | None) -> list[str]:
+    """A cause may name several that fit."""
+    return re.sub(r" \(\d+ mistakes fit\)$", "", cause).split("; or ") if cause else []
+
+
+def without_numbers(mistake: str) -> str:
+    return re.sub(_NUMBERS, "", mistake)
 
 
 def _mistakes(cause: str, varying: str) -> set[str]:
-    named = re.sub(r" \(\d+ mistakes fit\)$", "", cause).split("; or ")
-    return {re.sub(varying, "", each) for each in named}
+    return {re.sub(varying, "", each) for each in mistakes(cause)}
 
 
 def agree(a: str | None, b: str | None) -> bool:
     """Whether both causes are known, and are one mistake but for its numbers."""
     return bool(a and b and _mistakes(a, _NUMBERS) & _mistakes(b, _NUMBERS))
+
+
+def is_runtime_wide(cause: str | None) -> bool:
+    return not RUNTIME_WIDE.isdisjoint(mistakes(cause))
 
 
 def conflict(a: str | None, b: str | None) -> bool:

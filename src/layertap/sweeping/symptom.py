@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from layertap.dialects import constant_layers, dialect, feedable, is_stateful
 from layertap.generators.like import type_of
 from layertap.graph import Layer, output_layer
+from layertap.judging.untouched import within_one_layer
 from layertap.probing.shrinking import shrink
 from layertap.probing.smallest_case import Case, cut_case
 from layertap.reference.examples import example_values
@@ -32,6 +33,12 @@ class Symptom:
         worst = self.trial.wrong and self.trial.wrong.record.worst
         return bool(worst and worst.mismatch)
 
+    @property
+    def severity(self) -> float:
+        """Its error as a multiple of the allowance."""
+        worst = self.trial.wrong.record.worst if self.trial.wrong else None
+        return worst.severity if worst and worst.wrong else 0.0
+
 
 def working_layers(case: Case) -> list[Layer]:
     """As users mean them, and without those that only compute constants."""
@@ -57,7 +64,7 @@ def symptom(bench: Bench, trial: Trial, kind: str, narrow: bool = False) -> Symp
     return Symptom(trial, found, layers, described(kind, trial.case, layers))
 
 
-def _in_chain(bench: Bench, trial: Trial, kind: str, narrow: bool) -> Symptom:
+def _in_chain(bench: Bench, trial: Trial, kind: str, narrow: bool) -> Symptom | None:
     """With every layer tapped, either one of them is wrong, or they are wrong only together."""
     case = trial.case
     graph = dialect(case.graph).grouped(case.graph)
@@ -74,6 +81,14 @@ def _in_chain(bench: Bench, trial: Trial, kind: str, narrow: bool) -> Symptom:
             return Symptom(
                 single, single.wrong.fault.kind.replace("region", "kernel"), own, described(own_kind, single.case, own)
             )
+    if (
+        tapped
+        and tapped.observed
+        and trial.wrong
+        and within_one_layer(graph, tapped.allowances, tapped.observed, trial.wrong.observed)
+    ):
+        # Nothing changes without taps. A layer took one of several right answers, which only its tap shows.
+        return None
     if narrow and taps:
         trial = _narrowed(bench, trial)
     layers = working_layers(trial.case)

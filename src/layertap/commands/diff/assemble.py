@@ -75,7 +75,11 @@ def _converted_layers(walk: Walk, found: Verdicts, sample: int, details: bool) -
     model, rows = walk.model, []
     blamed = {index for finding in found.findings for index in finding.layers}
     judged = {layer for pair in walk.pairs.values() for layer in pair.layers}
-    needed = set(model.behind(model.graph.outputs, lambda tensor: False))
+    # An output that depends on no input may have been compared with a constant of the source's file.
+    ends = [
+        each for each in model.graph.outputs if each in walk.pairs or model.producers.get(each) not in model.constant
+    ]
+    needed = set(model.behind(ends, lambda tensor: False))
     cells, large_views = cells_for(len(model.graph.layers)) * details, FAULT_VIEWS
     for layer in model.graph.operations:
         rows.append(row := _row(model, layer))

@@ -94,6 +94,11 @@ def _script(setting: Setting, operators: Sequence[str], case: Case, shown: Shown
         return script.biased(slot, _MENDED_SHARE * float(misrounded))
     # The script compares with rounded values, and quantized ones differ by whole steps.
     overall = region.could_hide if region else float(np.max(allowance))
+    if worst.tensor.quantization and not worst.mismatch:
+        steps = abs(worst.observed - int(expected.stored[worst.position]))
+        if steps <= overall:
+            # It is beyond its allowance, but not as seen from the rounded value.
+            return script.beyond(slot, min(worst.allowance, steps - 0.5), worst.position)
     if worst.mismatch or worst.error > overall:
         return script.beyond(slot, overall, None)
     return script.beyond(slot, worst.allowance, worst.position)

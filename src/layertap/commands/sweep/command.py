@@ -80,12 +80,14 @@ def _run(prober: Prober, inquiry: Inquiry, result: SweepResult) -> None:
             while True:
                 now = time.monotonic()
                 prober.probe(now + min((deadline - now) * _PROBING_SHARE, _LONGEST_ROUND), len(inquiry.troubles))
-                inquiry.settle(patience, tell)
+                inquiry.settle(patience, deadline, tell)
                 if prober.is_done or deadline - time.monotonic() < limit * _TOO_LITTLE:
                     return
         except KeyboardInterrupt:
             result.interrupted = True
-            inquiry.settle(_HASTE, lambda doing: tell(f"Interrupted. {doing}; Ctrl-C again leaves the rest out"))
+            inquiry.settle(
+                _HASTE, deadline, lambda doing: tell(f"Interrupted. {doing}; Ctrl-C again leaves the rest out")
+            )
     except KeyboardInterrupt:
         pass
     except (LinkError, RuntimeFailure) as error:

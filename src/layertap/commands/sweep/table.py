@@ -14,9 +14,7 @@ def table(ledger: Ledger, findings: Sequence[SweepFinding]) -> list[Cell]:
         made = account.generator
         by_cell.setdefault((made.format, made.operator, made.chained, made.type), []).append(account)
     # A fault may have shown for a type only while a probe was varied, or inside a chain.
-    faulty = {
-        (name, kind) for each in findings if each.kind != "fusion" for name in each.operators for kind in each.types
-    }
+    faulty = {(name, kind) for each in findings if not each.is_chain for name in each.operators for kind in each.types}
     cells = []
     for (format, operator, chained, kind), accounts in sorted(by_cell.items()):
         counts = sum((account.counts for account in accounts), Counter[Status]())

@@ -46,6 +46,8 @@ __all__ = [
 
 #: The share of the probes that each type gets. The others are rare in real models, and get a quarter.
 _WEIGHTS = {"float32": 2.0, "float16": 1.0, "int64": 0.5, "int32": 0.5, "uint8": 0.5, "int8": 0.5}
+#: The operators that real models spend their time in, and those among them that have many options.
+_COMMON = dict.fromkeys(CHAINED, 2) | dict.fromkeys(("Conv", "ConvTranspose", "Resize", "MaxPool", "AveragePool"), 10)
 
 
 def generators() -> Iterator[Generator]:
@@ -53,7 +55,7 @@ def generators() -> Iterator[Generator]:
         types = [dtype for dtype in definition.types if opsets(operator, dtype)]
         for dtype in types:
             weight = _WEIGHTS.get(dtype, 0.25) if "float32" in types else 1.0
-            weight *= 3 if operator in CHAINED and dtype == "float32" else 1
+            weight *= _COMMON.get(operator, 1) if dtype == "float32" else 1
             yield Generator(
                 "onnx", operator, dtype, functools.partial(_case, Maker, operator, dtype), "+" in operator, weight
             )
@@ -63,9 +65,7 @@ def generators() -> Iterator[Generator]:
             yield Generator("onnx", operator, f"qdq-{stored}", functools.partial(_case, QdqMaker, operator, stored))
     for operator, (_, float_types) in GENERATORS.items():
         for dtype in float_types:
-            yield Generator(
-                "onnx", operator, dtype, functools.partial(_node, operator, dtype), weight=_WEIGHTS[dtype] / 2
-            )
+            yield Generator("onnx", operator, dtype, functools.partial(_node, operator, dtype), weight=_WEIGHTS[dtype])
 
 
 def _case(maker: type[Maker], operator: str, dtype: str, whole: Whole) -> Case:

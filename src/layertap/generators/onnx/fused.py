@@ -227,9 +227,9 @@ def _quantization(node: Node, dtype: str, size: float = 0.02) -> None:
     node.constant(node.integers(dtype, 20, 100))
 
 
-@generates("com.microsoft.QLinearWhere", types=("float32",))
+@generates("com.microsoft.QLinearWhere", types=("uint8", "int8"))
 def qlinear_where(node: Node) -> int:
-    dtype = node.pick("uint8", "int8")
+    dtype = node.stored
     node.feed(node.random.random((3, 20)) < 0.5)
     for shape in ((3, 20), node.pick((20,), (3, 20))):
         node.feed(node.integers(dtype, 0, 127, *shape))
@@ -238,7 +238,7 @@ def qlinear_where(node: Node) -> int:
     return 1
 
 
-@generates("com.microsoft.QLinearConv", types=("float32",))
+@generates("com.microsoft.QLinearConv", types=("uint8",))
 def qlinear_conv(node: Node) -> int:
     node.maybe(channels_last=[1], strides=[(2, 1)], pads=[(1, 0, 1, 2)], group=[2])
     node.feed(node.integers("uint8", 0, 127, *((1, 7, 8, 4) if "channels_last" in node.options else (1, 4, 7, 8))))
@@ -251,9 +251,9 @@ def qlinear_conv(node: Node) -> int:
     return 1
 
 
-@generates("com.microsoft.NhwcMaxPool", types=("float32",))
+@generates("com.microsoft.NhwcMaxPool", types=("uint8", "int8"))
 def nhwc_max_pool(node: Node) -> int:
     node.options["kernel_shape"] = (3, 2)
     node.maybe(strides=[(2, 2)], pads=[(1, 0, 1, 1)], ceil_mode=[1], dilations=[(2, 1)])
-    node.feed(node.integers(node.pick("uint8", "int8"), 0, 127, 2, 8, 9, 3))
+    node.feed(node.integers(node.stored, 0, 127, 2, 8, 9, 3))
     return 1

@@ -85,7 +85,9 @@ class Maker(Drawing):
     def __init__(self, operator: str, whole: Whole, dtype: str) -> None:
         super().__init__(whole, hard=True)
         self.operator, self.dtype = operator, dtype
-        self.opset = max(self.oldest_opset, self.pick(*opsets(operator, dtype)))
+        versions = opsets(operator, dtype)
+        # The newest has the most options, and gets half of the probes.
+        self.opset = max(self.oldest_opset, self.pick(*versions[:1] * (len(versions) - 1), *versions))
         self.model, self._count = Model(self.opset), 0
         made = CASES[operator].recipe(self)
         self.outputs: list[str] = made if isinstance(made, list) else [self.finish(made)]
@@ -143,7 +145,7 @@ class Maker(Drawing):
     def setting(self, values: Any) -> str:
         """A shape, an axis or an amount: a constant, or now and then an input, as where a model computes it."""
         array = np.asarray(values, np.int64)
-        return self.feed(array) if self.rarely(8) else self.constant(array)
+        return self.feed(array) if self.rarely(9) else self.constant(array)
 
     def maybe(self, **options: Sequence[Any]) -> dict[str, Any]:
         """Each option with one of its values, or left at its default."""

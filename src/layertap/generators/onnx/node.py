@@ -29,7 +29,9 @@ class Node(Drawing):
 
     def __init__(self, operator: str, whole: Whole, dtype: str = "float32", filler: Filler | None = None) -> None:
         super().__init__(whole, hard=False)
-        self.operator, self.dtype, self.opset = operator, np.dtype(dtype), 23
+        #: The type of its data, if that is quantized. Its scales are then float32.
+        self.stored = dtype if "int" in dtype else "uint8"
+        self.operator, self.dtype, self.opset = operator, np.dtype("float32" if "int" in dtype else dtype), 23
         self.options: dict[str, Any] = {}
         self.inputs: list[str] = []
         self.feeds: dict[str, Array] = {}

@@ -23,6 +23,10 @@ __all__ = [
     "weighted",
 ]
 
+#: These have the most options, so a fault in them shows in the fewest probes.
+_WEIGHTS = dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"), 3)
+_WEIGHTS |= {operator: 3 for operator in CASES if "LSTM" in operator or "RNN" in operator or "RESIZE" in operator}
+
 
 def generators() -> Iterator[Generator]:
     for operator, (_, kinds) in CASES.items():
@@ -30,7 +34,7 @@ def generators() -> Iterator[Generator]:
             # Nearly all of real models' work is in these operators and types.
             is_common = operator in CHAINED and kind in ("float32", "int8")
             make = functools.partial(_case, Maker, operator, kind)
-            yield Generator("tflite", operator, kind, make, weight=3 if is_common else 1)
+            yield Generator("tflite", operator, kind, make, weight=_WEIGHTS.get(operator, 2 if is_common else 1))
             if is_common:
                 yield Generator("tflite", operator, kind, functools.partial(_case, ChainMaker, operator, kind), True)
 

@@ -129,7 +129,7 @@ class Maker(Drawing):
 
     def setting(self, values: Any) -> Any:
         """A shape, an axis or an amount: a constant, or now and then an input, as where a model computes it."""
-        return self.feed(np.asarray(values, np.int32)) if self.rarely(8) else np.asarray(values, np.int32)
+        return self.feed(np.asarray(values, np.int32)) if self.rarely(9) else np.asarray(values, np.int32)
 
     def scalar(self, like: Tensor) -> Tensor:
         return self.build.constant(self.dtype != "bool" and 1.0, like.dtype, like.quantization)

@@ -160,7 +160,7 @@ def non_max_suppression(m: Maker) -> Any:
 @case("CUSTOM:TFLite_Detection_PostProcess", ("float32", "uint8"))
 def detection_postprocess(m: Maker) -> Any:
     count, classes, regular = m.whole(2, 40), m.whole(2, 4), m.flag()
-    encodings, scores = m.data((1, count, 4)), m.data((1, count, classes + m.whole(0, 1)), 0, 1)
+    encodings, scores = m.data((1, count, 4), -4, 4), m.data((1, count, classes + m.whole(0, 1)), 0, 1)
     quantization = Quantization(1 / 255) if m.quantized else None
     anchors = m.build.constant(m.random.uniform(0.2, 0.8, (count, 4)), m.dtype, quantization)
     options: dict[str, Any] = {

@@ -12,10 +12,12 @@ import numpy as np
 
 from layertap.base.version import __version__
 from layertap.report.exports.json import strict
+from layertap.report.page.sweep import contents
 from layertap.report.sheet import Node, Sheet
 from layertap.report.sheets import sheet
 from layertap.report.text import plain, short
 from layertap.results.drawing import View
+from layertap.results.sweep import SweepResult
 
 _SCRIPTS = ("common.js", "graph.js", "plot.js", "table.js", "maps.js", "detail.js", "main.js")
 _OPEN_FINDINGS = 4
@@ -42,6 +44,12 @@ def _templates() -> jinja2.Environment:
 
 
 def page(result: Any) -> str:
+    if isinstance(result, SweepResult):
+        return (
+            _templates()
+            .get_template("sweep.html")
+            .render(contents(result), version=__version__, style=_asset("page.css"))
+        )
     drawn = sheet(result)
     library = _asset("dagre.min.js").partition("//# sourceMappingURL")[0]
     template = _templates().get_template("page.html")

@@ -45,7 +45,7 @@ def heading(result: SweepResult) -> Iterator[str]:
 
 
 def described(finding: SweepFinding) -> tuple[str, dict[str, str | None]]:
-    operators = (" + " if finding.kind == "fusion" or finding.smallest.count("; ") else ", ").join(finding.operators)
+    operators = (" + " if finding.is_chain else ", ").join(finding.operators)
     rows = {
         "when": finding.condition,
         "cause": finding.cause,
@@ -68,6 +68,20 @@ def grid(cells: Sequence[Cell]) -> tuple[list[str], dict[str, dict[str, Cell]]]:
     present = {column for row in rows.values() for column in row}
     order = [*_TYPES.split(), *sorted(present - {*_TYPES.split(), CHAINS}), CHAINS]
     return [column for column in order if column in present], rows
+
+
+def is_about(finding: SweepFinding, cell: Cell) -> bool:
+    if cell.status not in ("wrong", "crashed") or cell.format != finding.format:
+        return False
+    if cell.chained:
+        return finding.is_chain and not set(cell.operator.split(" + ")).isdisjoint(finding.operators)
+    return cell.operator in finding.operators and cell.type in finding.types
+
+
+def counted(cell: Cell) -> str:
+    numbers = {name: getattr(cell, name) for name in ("right", "wrong", "crashed", "unchecked", "unsupported")}
+    text = ", ".join(f"{number:,} {name}" for name, number in numbers.items() if number) or "no probe"
+    return f"{text}: {short(' '.join(cell.reason.split()), 200)}" if cell.reason else text
 
 
 def _table(cells: Sequence[Cell], verbose: bool) -> list[str]:
