@@ -32,6 +32,11 @@ def of_wide_integers(trial: Trial) -> Mistakes:
     for dtype in ("float32", "float64", "int32") if wide else ():
         words = LOW_BITS if dtype == "int32" else THROUGH.format(dtype)
         yield words, (result := trial.run({slot: _through(real, dtype) for slot, real in wide.items()}))
+        if dtype == "int32":
+            yield (
+                words,
+                trial.run({slot: np.clip(real * 1.0, *limits(dtype)).astype(np.int64) for slot, real in wide.items()}),
+            )
         if result and (values := np.asarray(result.value)).dtype.kind in "iu":
             yield words, Exact(_through(values, dtype))
 

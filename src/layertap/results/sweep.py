@@ -23,6 +23,10 @@ class Term:
     least: float | None = None
     most: float | None = None
 
+    @property
+    def is_a_lack(self) -> bool:
+        return self.most is not None or self.values in (["without"], ["NOTSET"], ["nothing"], ["constant"])
+
 
 @dataclass
 class SweepFinding:

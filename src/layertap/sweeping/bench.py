@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from layertap.backends.base import Backend
-from layertap.backends.catalog import entry
 from layertap.base.errors import RuntimeFailure
 from layertap.base.placement import Placement
 from layertap.dialects import constant_layers, dialect, is_stateful
 from layertap.graph import Array, Graph, Tensor
+from layertap.judging.arithmetics.approximations import FAST_APPROXIMATION
 from layertap.judging.judge import Judgement, Rules, judge
 from layertap.judging.observation import Observation, RunFacts, Values
 from layertap.probing.smallest_case import Case, WrongResult
@@ -56,6 +56,10 @@ class Bench:
                 trials.update(zip(positions, self._together([cases[each] for each in positions]), strict=True))
         return [trials[position] for position in range(len(cases))]
 
+    def expect(self, habits: frozenset[str]) -> None:
+        """Judge by the arithmetics that the runtime is known for. Few probes are large enough to show one's form."""
+        self.rules = replace(self.rules, shown=habits | {FAST_APPROXIMATION})
+
     def alone(self, case: Case) -> Trial:
         return self.run([case])[0]
 
@@ -72,10 +76,6 @@ class Bench:
 
     def _in_one_load(self, cases: list[Case]) -> list[Trial]:
         graph = side_by_side([case.graph for case in cases]) if len(cases) > 1 else cases[0].graph
-        if not entry(self.backend.name).resizes and any(
-            each.dynamic_axes for each in graph.outputs if graph.format == "tflite"
-        ):
-            raise RuntimeFailure(self.backend.name, "refused", "it needs every shape to be fixed")
         inputs = [values for case in cases for values in case.inputs]
         # A second inference shows whether state is carried over. A command starts afresh each time.
         has_state = self.backend.name != "command" and any(map(is_stateful, graph.operations))

@@ -8,7 +8,7 @@ from layertap.sweeping.features import TYPE, Features
 _MOST_TERMS = 5
 #: A term about sizes or values must set so many healthy neighbours apart, and such a share, or it may be chance.
 _LEAST_FOR_SOFT, _SHARE_FOR_SOFT = 2, 0.25
-#: Fewer wrong probes than this have many sizes in common by chance.
+#: Fewer wrong probes than this are all small and plain by chance.
 _ENOUGH_WRONG = 12
 
 
@@ -26,9 +26,11 @@ def learn(wrong: Sequence[Features], right: Sequence[Features]) -> list[Term]:
     types = list(dict.fromkeys(str(probe.get(TYPE)) for probe in wrong))
     terms = [Term(TYPE, _either(sorted(types)), True, sorted(types))]
     near = left = [probe for probe in right if holds(terms[0], probe)]
-    candidates = [term for term in _common(wrong, near) if term.firm or len(wrong) >= _ENOUGH_WRONG]
+    candidates = [*_common(wrong, near)]
+    if len(wrong) < _ENOUGH_WRONG:
+        candidates = [term for term in candidates if term.firm and not term.is_a_lack]
     while left and candidates and len(terms) <= _MOST_TERMS:
-        excluded = [sum(not holds(term, probe) for probe in left) for term in candidates]
+        excluded = [sum(_rules_out(term, probe) for probe in left) for term in candidates]
         least = max(_LEAST_FOR_SOFT, _SHARE_FOR_SOFT * len(left))
         # What the layer is made of explains more than a size that changed with it.
         scores = [
@@ -38,8 +40,13 @@ def learn(wrong: Sequence[Features], right: Sequence[Features]) -> list[Term]:
         if not max(scores):
             break
         terms.append(candidates[scores.index(max(scores))])
-        left = [probe for probe in left if holds(terms[-1], probe)]
+        left = [probe for probe in left if not _rules_out(terms[-1], probe)]
     return [term for term in (terms[0], *candidates) if term in terms]
+
+
+def _rules_out(term: Term, probe: Features) -> bool:
+    """A size that the probe doesn't have at all tells nothing."""
+    return not holds(term, probe) and (term.firm or probe.get(term.feature) is not None)
 
 
 def _common(wrong: Sequence[Features], right: Sequence[Features]) -> Iterator[Term]:

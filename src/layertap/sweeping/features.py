@@ -117,7 +117,7 @@ def _of_operands(operator: str, operands: Sequence[Tensor | None]) -> Iterator[t
         if slot:
             yield f"{name} in {{}}", tensor.dtype
         if slot < 2 and tensor.rank_known:
-            yield f"rank of {name} {{}}", len(tensor.shape)
+            yield f"{name} of rank {{}}", len(tensor.shape)
         if tensor.quantization and tensor.constant:
             yield f"{name} quantized {{}}", "per tensor" if tensor.quantization.per_tensor else "per channel"
 

@@ -9,66 +9,25 @@ from layertap.generators.generator import Generator
 from layertap.probing.smallest_case import Case
 from layertap.results.sweep import Term
 from layertap.sweeping.bench import Bench, Trial
-from layertap.sweeping.condition import holds, learn
+from layertap.sweeping.condition import holds
 from layertap.sweeping.features import Features
 from layertap.sweeping.ledger import Account, Ledger
-from layertap.sweeping.sameness import agree, conflict, is_runtime_wide, mistakes, resembles
+from layertap.sweeping.sameness import agree, conflict, is_option, is_runtime_wide, mistakes, resembles
 from layertap.sweeping.screening import Screened, drawn
-from layertap.sweeping.symptom import Symptom, described, symptom, working_layers
+from layertap.sweeping.symptom import Symptom, described, described_like, symptom, working_layers
+from layertap.sweeping.trouble import Trouble
 from layertap.sweeping.variation import Failing, shrunk, varied
 from layertap.sweeping.witnesses import HEARD, Testimony, Witnesses, testimony, wrong_values
 
 #: A crash is shrunk and varied for this share of the time that a fault is, as each step costs a restart.
 _SHARE_FOR_A_CRASH = 0.3
-#: The seconds that a trouble still gets when the time is up.
-_HURRIED = 0.5
+#: The seconds that a trouble still gets when the time is up, and when nearly as much again has gone by.
+_HURRIED, _VERY_LATE = 1.5, 0.3
+_FEW_NEIGHBOURS = 8
 #: For so many more probes of a trouble, the cause is sought too, as a second fault may hide behind the first.
 _SECOND_LOOKS = 4
 #: An error of so many times its allowance is plain to see.
 _PLAIN = 3
-#: Memory stays flat, however many probes show a fault.
-_MOST_KEPT = 300
-
-
-@dataclass(eq=False)
-class Trouble:
-    """A fault of one operator or chain, or a way to crash or hang."""
-
-    #: Its smallest probe.
-    symptom: Symptom
-    witnesses: Witnesses = field(default_factory=Witnesses)
-    wrong: list[Features] = field(default_factory=list)
-    right: list[Features] = field(default_factory=list)
-    terms: list[Term] = field(default_factory=list)
-    #: How many of the sweep's own probes show it, and for a model's, their layers.
-    probes: int = 0
-    layers: set[int] = field(default_factory=set)
-    looks: int = 0
-    #: The trouble of another operator that has the same cause, and whose condition it takes over.
-    elder: "Trouble | None" = None
-
-    @property
-    def cause(self) -> str | None:
-        return self.witnesses.cause
-
-    def is_like(self, found: Symptom) -> bool:
-        own = self.symptom
-        return (own.kind, own.operators, own.has_other_shape) == (found.kind, found.operators, found.has_other_shape)
-
-    def covers(self, probe: Features) -> bool:
-        return all(holds(term, probe) for term in self.terms)
-
-    def widen(self, wrong: Sequence[Features], right: Sequence[Features] = ()) -> None:
-        news = [probe for probe in wrong if not self.terms or not self.covers(probe) or len(self.wrong) < _MOST_KEPT]
-        needs_learning = bool(right) or not self.terms or not all(map(self.covers, news))
-        self.wrong += news
-        self.right = [*self.right, *right][:_MOST_KEPT]
-        if needs_learning:
-            self.terms = learn(self.wrong, self.right)
-            borrowed = self.elder.terms[1:] if self.elder else ()
-            self.terms += [
-                term for term in borrowed if term not in self.terms and all(holds(term, each) for each in self.wrong)
-            ]
 
 
 @dataclass
@@ -80,12 +39,12 @@ class Inquiry:
     #: How many probes failed at first and not when they were run again, by their first status.
     unsteady: Counter[str] = field(default_factory=Counter)
 
-    def settle(self, patience: float, deadline: float, progress: Callable[[str], object]) -> None:
+    def settle(self, patience: float, began: float, deadline: float, progress: Callable[[str], object]) -> None:
         """Look into every pending probe, and shrink and vary each new trouble for up to `patience` seconds.
 
         They get less as the `deadline` nears. Single layers go first, as they explain the chains that hold them.
         """
-        self.bench.rules = replace(self.bench.rules, shown=self.ledger.habits)
+        self.bench.expect(self.ledger.habits)
         for statuses in (("wrong",), ("crashed", "hung")):
             accounts = [
                 each for each in self.ledger.accounts.values() if any(p.status in statuses for p in each.pending)
@@ -93,7 +52,7 @@ class Inquiry:
             for account in sorted(accounts, key=lambda each: each.generator.chained):
                 progress(f"Looking into {account.generator.operator} on {account.generator.type}")
                 for probe in [each for each in account.pending if each.status in statuses]:
-                    self._look_into(account, probe, min(patience, max(_HURRIED, (deadline - time.monotonic()) / 4)))
+                    self._look_into(account, probe, min(patience, _time_for_one(began, deadline)))
                     account.pending.remove(probe)
 
     def _look_into(self, account: Account, probe: Screened, patience: float) -> None:
@@ -206,6 +165,15 @@ class Inquiry:
         failing, right = varied(
             self.bench, small, siblings, lambda found: is_same(found) and found.operators == operators, began + patience
         )
+        if len(right) < _FEW_NEIGHBOURS:
+            # There was no time, but the sweep's own healthy probes tell which options matter.
+            account = self.ledger.accounts[small.generator.key]
+            cases = (drawn(small.generator, self.seed, number)[0] for number in account.healthy)
+            right += [
+                replace(each, soft={})
+                for case in cases
+                if (each := described_like(small.generator.type, case, small.symptom))
+            ]
         trouble = Trouble(small.symptom)
         shown = [
             small.symptom,
@@ -229,8 +197,13 @@ class Inquiry:
 
 
 def _share_an_option(terms: Sequence[Term], probe: Features) -> bool:
-    options = [term for term in terms[1:] if term.firm and term.values]
+    options = [*filter(is_option, terms)]
     return bool(options) and all(holds(term, probe) for term in options)
+
+
+def _time_for_one(began: float, deadline: float) -> float:
+    left = deadline - time.monotonic()
+    return max(left / 4, _HURRIED if -left < max(deadline - began, 10) * 0.7 else _VERY_LATE)
 
 
 def _signal(reason: str) -> str:

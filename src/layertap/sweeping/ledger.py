@@ -1,7 +1,7 @@
 """What each generator's probes have given so far, and from that, which to run next."""
 
 import heapq
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -35,6 +35,8 @@ class Account:
     repeats: int = 0
     #: The first reason for each status that has one.
     reasons: dict[Status, str] = field(default_factory=dict)
+    #: The numbers of the latest probes that were right.
+    healthy: deque[int] = field(default_factory=lambda: deque(maxlen=_LARGEST_LOT))
     #: The probes that went wrong, crashed or hung, and have not been looked into.
     pending: list[Screened] = field(default_factory=list)
 
@@ -90,6 +92,7 @@ class Ledger:
             account.repeats += result.make_up in account.make_ups
             if len(account.make_ups) < _MOST_REMEMBERED:
                 account.make_ups.add(result.make_up)
+            account.healthy += [result.number] * (result.status == "right")
             if result.reason:
                 account.reasons.setdefault(result.status, result.reason)
             if result.status in ("wrong", "crashed", "hung"):

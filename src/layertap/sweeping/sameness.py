@@ -1,14 +1,14 @@
 """When two failures are one fault."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from layertap.causes.number_types import RUNTIME_WIDE
 from layertap.results.sweep import Term
 from layertap.sweeping.condition import holds
 from layertap.sweeping.features import TYPE, Features
 
-_NUMBERS = r"\[.*\]|'.*'|-?\b\d[\d.e+-]*"
+_NUMBERS = r"_[hw]\b|\[.*\]|'.*'|-?\b\d[\d.e+-]*"
 _NAMES = rf"=.*|\b[A-Z][A-Z\d_]+\b|{_NUMBERS}"
 
 
@@ -54,4 +54,16 @@ def resembles(terms: Iterable[Term], probe: Features) -> bool:
         family(str(probe.get(TYPE))) in map(family, term.values or ()) if term.feature == TYPE else holds(term, probe)
         for term in terms
         if term.firm
+    )
+
+
+def is_one_fusion(a: Sequence[str], a_cause: str | None, b: Sequence[str], b_cause: str | None) -> bool:
+    """For two chains' operators and causes. One pass may go wrong with other layers around its own."""
+    return len(a) > 1 and len(b) > 1 and not set(a).isdisjoint(b) and agree(a_cause, b_cause)
+
+
+def is_option(term: Term) -> bool:
+    """Whether it names the value of an option, which means the same in every operator that has it."""
+    return (
+        term.firm and bool(term.values) and term.feature != TYPE and not re.search("input|weights|bias", term.feature)
     )

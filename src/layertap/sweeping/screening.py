@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from layertap.generators.choices import Choices, leaning
 from layertap.generators.generator import Generator
@@ -41,7 +41,7 @@ def drawn(generator: Generator, seed: int, number: int) -> tuple[Case, Choices]:
 def screen(
     bench: Bench, generators: Mapping[tuple[object, ...], Generator], seed: int, lot: Lot
 ) -> tuple[Lot, list[Screened]]:
-    bench.rules = replace(bench.rules, shown=lot.habits)
+    bench.expect(lot.habits)
     trials = bench.run([drawn(generators[lot.key], seed, number)[0] for number in lot.numbers], lot.shared)
     pairs = zip(lot.numbers, trials, strict=True)
     return lot, [

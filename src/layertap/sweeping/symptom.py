@@ -51,6 +51,14 @@ def described(kind: str, case: Case, layers: Sequence[Layer]) -> Features:
     return features(kind, layers, dict(zip(case.graph.inputs, case.inputs, strict=True)), named=len(layers) > 1)
 
 
+def described_like(kind: str, case: Case, model: Symptom) -> Features | None:
+    """Of the layers that stand for those of the `model`. None if the case lacks one."""
+    layers, chosen = working_layers(case), list[Layer]()
+    for operator in model.operators:
+        chosen += [layer for layer in layers if layer.operator == operator and layer not in chosen][:1]
+    return described(kind, case, chosen) if len(chosen) == len(model.operators) else None
+
+
 def symptom(bench: Bench, trial: Trial, kind: str, narrow: bool = False) -> Symptom | None:
     """None for a probe that doesn't fail. With `narrow`, a group of layers is cut down to those that it needs."""
     layers = working_layers(trial.case)
@@ -81,6 +89,8 @@ def _in_chain(bench: Bench, trial: Trial, kind: str, narrow: bool) -> Symptom | 
             return Symptom(
                 single, single.wrong.fault.kind.replace("region", "kernel"), own, described(own_kind, single.case, own)
             )
+    if tapped and tapped.wrong:
+        return Symptom(tapped, "kernel", blamed := tapped.wrong.fault.layers, described(kind, tapped.case, blamed))
     if (
         tapped
         and tapped.observed

@@ -1,5 +1,6 @@
 """Making a failing probe again with other choices: simpler ones to shrink it, and all others to see what matters."""
 
+import itertools
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,13 +10,13 @@ from layertap.generators.generator import Generator
 from layertap.probing.smallest_case import Case
 from layertap.sweeping.bench import Bench
 from layertap.sweeping.features import TYPE, Features
-from layertap.sweeping.symptom import Symptom, described, symptom, working_layers
+from layertap.sweeping.symptom import Symptom, described_like, symptom
 
 #: A choice among more values than this is tried at only some.
 _ALL_VALUES = 9
 #: A neighbour counts as healthy once it is right on so many sets of values.
 _VALUE_SETS = 3
-_AT_ONCE, _MIXES = 16, 32
+_AT_ONCE, _MIXES = 8, 32
 Given = Mapping[Hashable, int]
 
 
@@ -37,9 +38,21 @@ class Failing:
         return list(self.choices)[1:]
 
 
-def _made(generator: Generator, given: Given) -> tuple[Case, Choices]:
-    choices = Choices(simplest, given)
-    return generator.make(choices.whole), choices
+@dataclass(frozen=True)
+class _Variant:
+    generator: Generator
+    case: Case
+    choices: Mapping[Hashable, Choice]
+
+    @classmethod
+    def of(cls, generator: Generator, given: Given) -> "_Variant":
+        choices = Choices(simplest, given)
+        return cls(generator, generator.make(choices.whole), choices.made)
+
+    def with_other_values(self) -> "_Variant":
+        given = {key: choice.value for key, choice in self.choices.items()}
+        seed = next(iter(given))
+        return self.of(self.generator, given | {seed: (given[seed] + 1) % 2**16})
 
 
 def shrunk(bench: Bench, start: Failing, is_same: Callable[[Symptom], bool], deadline: float) -> Failing:
@@ -51,10 +64,10 @@ def shrunk(bench: Bench, start: Failing, is_same: Callable[[Symptom], bool], dea
             for value in _lower(best.choices[key]) if key in best.choices else ():
                 if time.monotonic() > deadline:
                     return best
-                case, choices = _made(best.generator, best.given | {key: value})
-                found = symptom(bench, bench.alone(case), best.generator.type)
+                variant = _Variant.of(best.generator, best.given | {key: value})
+                found = symptom(bench, bench.alone(variant.case), best.generator.type)
                 if found and is_same(found):
-                    best, changed = Failing(best.generator, choices.made, found), True
+                    best, changed = Failing(best.generator, variant.choices, found), True
                     break
     return best
 
@@ -71,18 +84,29 @@ def _others(choice: Choice) -> list[int]:
     return [value for value in dict.fromkeys(values) if value != choice.value and choice.low <= value <= choice.high]
 
 
-def _neighbours(probe: Failing, siblings: Sequence[Generator]) -> Iterator[tuple[Generator, Given]]:
-    """Each differs in its type, or in one choice. Every choice has its turn before any has a second."""
-    given = probe.given
-    yield from ((sibling, given) for sibling in siblings)
-    others = {key: _others(probe.choices[key]) for key in probe.structure}
-    for turn in range(max(map(len, others.values()), default=0)):
-        yield from (
-            (probe.generator, given | {key: values[-1 - turn]}) for key, values in others.items() if turn < len(values)
-        )
+def _neighbours(probe: Failing, siblings: Sequence[Generator], deadline: float) -> list[_Variant]:
+    """Each differs in one choice, or in its type. Those that are made up in a new way come first, as they tell most."""
+    given, others = probe.given, {key: _others(probe.choices[key]) for key in probe.structure}
+    changes = [
+        given | {key: values[-1 - turn]}
+        for turn in range(max(map(len, others.values()), default=0))
+        for key, values in others.items()
+        if turn < len(values)
+    ]
+    telling, rest = list[_Variant](), list[_Variant]()
+    own = probe.symptom.features.firm
+    changed: set[frozenset[str]] = {frozenset()}
+    for change in itertools.takewhile(lambda _: time.monotonic() < deadline, changes):
+        variant = _Variant.of(probe.generator, change)
+        if (made := _of_same_layers(variant, probe)) is None:
+            continue
+        names = frozenset(name for name in {*own, *made.firm} if own.get(name) != made.firm.get(name))
+        (rest if names in changed else telling).append(variant)
+        changed.add(names)
+    return [*telling, *(_Variant.of(sibling, given) for sibling in siblings), *rest]
 
 
-def _mixes(probe: Failing, failing: Sequence[Failing]) -> Iterator[tuple[Generator, Given]]:
+def _mixes(probe: Failing, failing: Sequence[Failing]) -> Iterator[_Variant]:
     """Each has other values, and many of the changes that left the fault alone. So what they share is what matters."""
     whole, given = seeded(sorted(probe.given.values())), probe.given
     for _ in range(_MIXES if failing else 0):
@@ -93,7 +117,7 @@ def _mixes(probe: Failing, failing: Sequence[Failing]) -> Iterator[tuple[Generat
                 for key, value in failing[whole(0, len(failing) - 1)].given.items()
                 if given.get(key) != value
             }
-        yield failing[whole(0, len(failing) - 1)].generator, mixed
+        yield _Variant.of(failing[whole(0, len(failing) - 1)].generator, mixed)
 
 
 def varied(
@@ -103,52 +127,36 @@ def varied(
 
     `siblings` make the operator for other types.
     """
-    now = time.monotonic()
-    failing, right = _tried(bench, probe, _neighbours(probe, siblings), is_same, now + (deadline - now) * 0.8)
-    more, _ = _tried(bench, probe, _mixes(probe, failing), is_same, deadline, value_sets=1)
-    return failing + more, right
-
-
-def _tried(
-    bench: Bench,
-    probe: Failing,
-    neighbours: Iterable[tuple[Generator, Given]],
-    is_same: Callable[[Symptom], bool],
-    deadline: float,
-    value_sets: int = _VALUE_SETS,
-) -> tuple[list[Failing], list[Features]]:
     failing: list[Failing] = []
-    right: list[Features] = []
-    seed, seen = next(iter(probe.choices)), {_mark(probe.generator, probe.given)}
-    waiting = [(generator, given, 0) for generator, given in neighbours]
-    while waiting and time.monotonic() < deadline:
-        batch, waiting = waiting[:_AT_ONCE], waiting[_AT_ONCE:]
-        made = []
-        for generator, given, turn in batch:
-            case, choices = _made(generator, {**given, seed: given[seed] ^ turn})
-            if (mark := _mark(generator, {key: each.value for key, each in choices.made.items()})) not in seen:
-                seen.add(mark)
-                made.append((generator, given, turn, case, choices))
-        # Probes beside a crash are likely to crash, and would take each other along.
-        trials = bench.run([each[3] for each in made], shared=probe.symptom.trial.wrong is not None)
-        for (generator, given, turn, case, choices), trial in zip(made, trials, strict=True):
-            if (found := symptom(bench, trial, generator.type)) and is_same(found):
-                failing.append(Failing(generator, choices.made, found))
-            elif trial.status == "right" and turn + 1 < value_sets and probe.symptom.trial.wrong:
-                waiting.insert(0, (generator, given, turn + 1))
-            elif trial.status == "right" and (healthy := _of_same_layers(generator, case, probe)):
-                right.append(healthy)
-    return failing, right
+
+    def healthy(variants: Iterable[_Variant], until: float) -> list[_Variant]:
+        """Those that are right. The ones that fail are kept, and those that it has no time for are left out."""
+        found, waiting = [], iter(variants)
+        while time.monotonic() < until and (batch := list(itertools.islice(waiting, _AT_ONCE))):
+            # Probes beside a crash are likely to crash, and would take each other along.
+            trials = bench.run([each.case for each in batch], shared=probe.symptom.trial.wrong is not None)
+            for variant, trial in zip(batch, trials, strict=True):
+                if (shown := symptom(bench, trial, variant.generator.type)) and is_same(shown):
+                    failing.append(Failing(variant.generator, variant.choices, shown))
+                elif trial.status == "right":
+                    found.append(variant)
+        return found
+
+    began, span = time.monotonic(), deadline - time.monotonic()
+    right = again = healthy(_neighbours(probe, siblings, began + span * 0.25), began + span * 0.7)
+    # A small probe can be right by luck.
+    for _ in range(_VALUE_SETS - 1 if probe.symptom.trial.wrong else 0):
+        again = healthy((variant.with_other_values() for variant in again), began + span * 0.85)
+    unlucky = {_structure(each.generator, each.choices) for each in failing}
+    right = [each for each in right if _structure(each.generator, each.choices) not in unlucky]
+    healthy(_mixes(probe, [*failing]), deadline)
+    return failing, [made for variant in right if (made := _of_same_layers(variant, probe))]
 
 
-def _mark(generator: Generator, given: Given) -> Hashable:
-    return generator.key, tuple(given.items())
+def _structure(generator: Generator, choices: Mapping[Hashable, Choice]) -> Hashable:
+    return generator.key, tuple((key, choice.value) for key, choice in choices.items())[1:]
 
 
-def _of_same_layers(generator: Generator, case: Case, probe: Failing) -> Features | None:
-    """None if the neighbour lacks one of the operators, and so tells nothing new."""
-    layers, chosen = working_layers(case), []
-    for operator in probe.symptom.operators:
-        chosen += [layer for layer in layers if layer.operator == operator and layer not in chosen][:1]
-    kind = probe.symptom.features.firm[TYPE] if generator is probe.generator else generator.type
-    return described(str(kind), case, chosen) if len(chosen) == len(probe.symptom.operators) else None
+def _of_same_layers(variant: _Variant, probe: Failing) -> Features | None:
+    own = probe.symptom.features.firm[TYPE] if variant.generator is probe.generator else variant.generator.type
+    return described_like(str(own), variant.case, probe.symptom)

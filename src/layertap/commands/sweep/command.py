@@ -25,8 +25,9 @@ from layertap.results.check import Device, Failure
 from layertap.results.loading import load_result
 from layertap.results.sweep import SweepFinding, SweepResult
 from layertap.sweeping.bench import Bench
-from layertap.sweeping.inquiry import Inquiry, Trouble
+from layertap.sweeping.inquiry import Inquiry
 from layertap.sweeping.ledger import Ledger
+from layertap.sweeping.trouble import Trouble
 
 #: Probing takes this share of the time that is left, up to so many seconds at once. The rest is for its failures.
 _PROBING_SHARE, _LONGEST_ROUND = 0.6, 90.0
@@ -80,13 +81,16 @@ def _run(prober: Prober, inquiry: Inquiry, result: SweepResult) -> None:
             while True:
                 now = time.monotonic()
                 prober.probe(now + min((deadline - now) * _PROBING_SHARE, _LONGEST_ROUND), len(inquiry.troubles))
-                inquiry.settle(patience, deadline, tell)
+                inquiry.settle(patience, prober.began, deadline, tell)
                 if prober.is_done or deadline - time.monotonic() < limit * _TOO_LITTLE:
                     return
         except KeyboardInterrupt:
             result.interrupted = True
             inquiry.settle(
-                _HASTE, deadline, lambda doing: tell(f"Interrupted. {doing}; Ctrl-C again leaves the rest out")
+                _HASTE,
+                prober.began,
+                deadline,
+                lambda doing: tell(f"Interrupted. {doing}; Ctrl-C again leaves the rest out"),
             )
     except KeyboardInterrupt:
         pass

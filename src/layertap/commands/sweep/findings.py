@@ -1,79 +1,33 @@
-"""Troubles as findings: which are known, and which are one fault in several operators."""
+"""Troubles as findings, and which of them an earlier sweep had."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from layertap.dialects import dialect
-from layertap.dialects.alternatives import SIBLINGS
 from layertap.graph import Layer
 from layertap.results.sweep import SweepFinding, SweepResult
-from layertap.sweeping.condition import learn
-from layertap.sweeping.features import TYPE
-from layertap.sweeping.inquiry import Trouble
-from layertap.sweeping.sameness import agree, conflict, family, is_runtime_wide, resembles
+from layertap.sweeping.condition import holds, learn
+from layertap.sweeping.grouping import families, grouped
+from layertap.sweeping.sameness import agree, conflict, family, is_one_fusion, is_runtime_wide, resembles
+from layertap.sweeping.trouble import Trouble
 
 _MOST_OPERANDS = 4
 
 
 def findings(troubles: Sequence[Trouble], earlier: SweepResult | None) -> list[tuple[SweepFinding, Trouble]]:
     """Each with the trouble whose probe shows it. New ones come first."""
-    groups: list[list[Trouble]] = []
     known = [trouble for trouble in troubles if earlier and _is_known(trouble, earlier)]
-    for trouble in sorted(
-        troubles,
-        key=lambda each: (
-            each in known,
-            bool(each.elder),
-            len(each.symptom.layers),
-            not each.cause,
-            each.symptom.operators,
-        ),
-    ):
-        for group in groups:
-            if (group[0] in known) == (trouble in known) and _is_one_fault(group[0], trouble):
-                group.append(trouble)
-                break
-        else:
-            groups.append([trouble])
-    groups.sort(key=lambda group: (group[0] in known, group[0].symptom.operators))
-    return [(replace(_finding(group), known=group[0] in known), group[0]) for group in groups]
-
-
-def _is_one_fault(a: Trouble, b: Trouble) -> bool:
-    """Kernels share code, so one mistake counts once: among related operators, and where one option leads to it."""
-    if (a.symptom.kind, a.symptom.layers[0].format) != (b.symptom.kind, b.symptom.layers[0].format):
-        return False
-    if (a.elder or a) is (b.elder or b):
-        return True
-    if is_runtime_wide(a.cause) and agree(a.cause, b.cause):
-        return True
-    if len(a.symptom.layers) > 1 or len(b.symptom.layers) > 1:
-        return _is_one_fusion(a.symptom.operators, a.cause, b.symptom.operators, b.cause)
-    own, other = ([term for term in each.terms[1:] if term.firm] for each in (a, b))
-    shared = [term for term in own if term in other]
-    are_kin = any({*a.symptom.operators, *b.symptom.operators} <= set(names) for names in SIBLINGS)
-    if agree(a.cause, b.cause):
-        return are_kin or any(term.values for term in shared)
-    # One of them may have too few wrong values to tell its cause.
-    is_alike = own == other and _families(a) == _families(b) and not conflict(a.cause, b.cause)
-    return is_alike and (len(shared) > 1 or (are_kin and bool(a.cause or b.cause)))
-
-
-def _is_one_fusion(a: Sequence[str], a_cause: str | None, b: Sequence[str], b_cause: str | None) -> bool:
-    """One pass may go wrong in chains with other layers around its own."""
-    return len(a) > 1 and len(b) > 1 and not set(a).isdisjoint(b) and agree(a_cause, b_cause)
-
-
-def _families(trouble: Trouble) -> set[str]:
-    return {family(each) for each in trouble.terms[0].values or ()}
+    old = grouped(known)
+    new = grouped([trouble for trouble in troubles if trouble not in known])
+    return [(replace(_finding(group), known=group in old), group[0]) for group in (*new, *old)]
 
 
 def _is_known(trouble: Trouble, earlier: SweepResult) -> bool:
-    found, types = trouble.symptom, _families(trouble)
+    found, types = trouble.symptom, families(trouble)
     for old in (*earlier.findings, *earlier.crashes):
         if is_runtime_wide(old.cause) and agree(old.cause, trouble.cause):
             return True
-        if old.is_chain and _is_one_fusion(old.operators, old.cause, found.operators, trouble.cause):
+        if old.is_chain and is_one_fusion(old.operators, old.cause, found.operators, trouble.cause):
             return True
         is_chain = len(found.operators) > 1
         in_place = (
@@ -93,10 +47,9 @@ def _is_known(trouble: Trouble, earlier: SweepResult) -> bool:
 def _finding(group: Sequence[Trouble]) -> SweepFinding:
     first, found = group[0], group[0].symptom
     types = learn([probe for trouble in group for probe in trouble.wrong], [])[0]
-    terms = [
-        types,
-        *(term for term in first.terms if term.feature != TYPE and all(term in each.terms for each in group)),
-    ]
+    examples = [trouble.symptom.features for trouble in group]
+    # It may have been found with a term too many, which another operator's probe lacks; but not with most of them.
+    terms = [types, *(term for term in first.terms[1:] if 2 * sum(holds(term, each) for each in examples) > len(group))]
     operators = (
         sorted({name for each in group for name in each.symptom.operators})
         if len(found.layers) == 1

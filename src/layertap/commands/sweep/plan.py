@@ -27,6 +27,9 @@ def generators(backend: str, options: SweepOptions, model: tuple[Graph, Sample] 
         found = list(like.generators(*model))
     else:
         found = [each for format in _formats(backend, options) for each in _of_format(format)]
+        if backend not in ("onnxruntime", "reference") or "providers" in (options.backend_options or {}):
+            # Their layout is that of ONNX Runtime's CPU kernels, and no definition says what they mean elsewhere.
+            found = [each for each in found if ".nchwc." not in each.operator]
     names = options.operators.split(",") if isinstance(options.operators, str) else options.operators
     return _chosen(found, [name.strip() for name in names if name.strip()], backend) if names else found
 

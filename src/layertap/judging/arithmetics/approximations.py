@@ -7,6 +7,7 @@ import numpy as np
 from layertap.judging.arithmetics.attempt import Attempt, Candidate, arithmetic
 from layertap.judging.arithmetics.noise import FEW, Errors
 
+FAST_APPROXIMATION = "a fast approximation"
 #: The cheapest published forms of erf and exp err by 2.5e-5. GELU by tanh, at 4.7e-4, is another function.
 _LARGEST = 2.0**-14
 
@@ -20,4 +21,5 @@ def fast_approximation(attempt: Attempt) -> Iterator[Candidate]:
     allowance = expected.allowance + _LARGEST * np.maximum(1, np.abs(expected.value))
     errors = Errors.of(expected, attempt.error, allowance)
     is_curve = errors.count >= FEW and errors.is_unbiased(0.0) and errors.is_everywhere()
-    yield Candidate("a fast approximation", expected, allowance, is_curve and attempt.fits(expected, allowance))
+    is_curve |= FAST_APPROXIMATION in attempt.shown
+    yield Candidate(FAST_APPROXIMATION, expected, allowance, is_curve and attempt.fits(expected, allowance))

@@ -9,7 +9,7 @@ import numpy as np
 from layertap.dialects.quantized import data_of, rounds_data_to_8_bits
 from layertap.graph import Array, Quantization
 from layertap.judging.arithmetics.attempt import Attempt, Candidate, arithmetic, unrounded_steps
-from layertap.judging.arithmetics.noise import Errors, too_wide
+from layertap.judging.arithmetics.noise import FEW, Errors, too_wide
 from layertap.reference import PRECISIONS
 from layertap.reference.allowance import DYNAMIC_RANGE
 from layertap.reference.maths.dynamic import TIE
@@ -57,7 +57,9 @@ def int8_activations(attempt: Attempt) -> Iterator[Candidate]:
             allowance = attempt.covering(candidate.allowance, replay, tolerance)
             yield replace(candidate, allowance=allowance, explains=True, replayed=True)
     errors = Errors.of(expected, attempt.error, candidate.allowance + attempt.blur)
-    is_noise = errors.is_small() and errors.is_unbiased(DYNAMIC_RANGE) and errors.is_everywhere()
+    # Float16 spoils every replay, and the outputs of a short sum share their few inputs' errors, which gives no form.
+    is_formless = expected.exact.terms <= FEW and (attempt.expects("float16") or "float16" in attempt.shown)
+    is_noise = errors.is_small() and (is_formless or (errors.is_unbiased(DYNAMIC_RANGE) and errors.is_everywhere()))
     explains = is_noise and not attempt.is_dead and attempt.fits(expected, candidate.allowance)
     yield replace(candidate, explains=explains, too_wide=too_wide(expected, bound, _NAME, errors))
 
