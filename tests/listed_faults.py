@@ -2,8 +2,8 @@
 
     tests/listed_faults.py FOLDER SECONDS SEEDS [RUNTIME...]
 
-SEEDS is as in 0,1,2. Each result goes into FOLDER, and one that is there already is used as it is. The emulated devices need
-the variables that the `devices` fixture sets.
+SEEDS is as in 0,1,2. Each result goes into FOLDER, and one that is there already is used as it is. The emulated
+devices need the variables that the `devices` fixture sets.
 """
 
 import re

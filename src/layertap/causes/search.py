@@ -97,7 +97,11 @@ class _Test:
         if np.any((value != value) & (seen == seen)):
             # Any observed value passes for one that is undefined, but none is reproduced by it.
             return False
-        allowance = np.broadcast_to(guess.allowance, guess.value.shape)
+        try:
+            allowance = np.broadcast_to(guess.allowance, guess.value.shape)
+        except (ValueError, IndexError):
+            # A bound is worked out only now, and a mistake may have given the layer options that allow none.
+            return False
         allowance = np.nan_to_num((allowance[cells] if cropped else allowance).reshape(shape), posinf=0)
         if self._wrong is not None:
             allowance = np.maximum(allowance, self._own)

@@ -39,7 +39,8 @@ def _is_one_fault(a: Trouble, b: Trouble) -> bool:
     own, other = _demands(a), _demands(b)
     shared = [term for term in own if term in other]
     if first.operators == second.operators:
-        return bool(shared) and first.has_other_shape == second.has_other_shape
+        is_wider = not (own and other) and families(a) == families(b)
+        return (bool(shared) or is_wider) and first.has_other_shape == second.has_other_shape
     are_kin = any({*first.operators, *second.operators} <= set(names) for names in SIBLINGS)
     if agree(a.cause, b.cause):
         return are_kin or any(map(is_option, shared))

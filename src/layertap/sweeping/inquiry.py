@@ -17,7 +17,7 @@ from layertap.sweeping.screening import Screened, drawn
 from layertap.sweeping.symptom import Symptom, described, described_like, symptom, working_layers
 from layertap.sweeping.trouble import Trouble
 from layertap.sweeping.variation import Failing, shrunk, varied
-from layertap.sweeping.witnesses import HEARD, Testimony, Witnesses, testimony, wrong_values
+from layertap.sweeping.witnesses import Testimony, Witnesses, most_telling, testimony
 
 #: A crash is shrunk and varied for this share of the time that a fault is, as each step costs a restart.
 _SHARE_FOR_A_CRASH = 0.3
@@ -102,7 +102,7 @@ class Inquiry:
         alike = sorted(self._alike(found), key=lambda each: not each.covers(found.features))
         if not alike:
             return None
-        if len(alike) > 1 or alike[0].looks < _SECOND_LOOKS:
+        if alike[0].looks < _SECOND_LOOKS * len(alike) and not alike[0].witnesses.is_too_slow:
             alike[0].looks += 1
             said = self._testimony(found)
             alike = [each for each in alike if not conflict(each.cause, said.cause)]
@@ -180,7 +180,9 @@ class Inquiry:
             *(each.symptom for each in failing),
             *[start] * (start.operators == operators and start is not small.symptom),
         ]
-        trouble.witnesses.add(*map(self._testimony, sorted(shown, key=wrong_values)[-HEARD:]))
+        for witness in most_telling(shown):
+            if not trouble.witnesses.is_too_slow:
+                trouble.witnesses.add(self._testimony(witness))
         trouble.widen([each.features for each in shown], right)
         return self._joined(trouble)
 

@@ -14,7 +14,7 @@ _COSTS: dict[Status, int] = {"right": 1, "wrong": 1, "unchecked": 1, "unsupporte
 #: Where every probe was refused, the next one probably will be.
 _HOPELESS = 4
 #: A probe whose options and types were seen before costs this much more, so time goes where there is more to try.
-_REPEAT, _MOST_REMEMBERED = 5, 200
+_REPEAT, _MOST_REMEMBERED = 3, 200
 #: Each account starts with this cost, so that on a slow runtime rare types wait while common ones have several lots.
 _HEAD_START = 1
 _FIRST_LOT, _LARGEST_LOT = 2, 24
@@ -59,6 +59,7 @@ class Account:
 class Ledger:
     def __init__(self, generators: Iterable[Generator]) -> None:
         self.accounts = {generator.key: Account(generator) for generator in generators}
+        self._crashing: set[str] = set()
         self._shown_by: dict[str, set[tuple[object, ...]]] = {}
         # The weightiest go first, so that a slow runtime gets to what matters most.
         self._queue = [(0.0, -each.generator.weight, place, each) for place, each in enumerate(self.accounts.values())]
@@ -81,9 +82,12 @@ class Ledger:
         failed = account.counts.total() - account.ran
         size = round(max(_FIRST_LOT * account.generator.weight, account.ran if not account.counts["crashed"] else 0))
         size = max(1, min(size, _LARGEST_LOT, most))
+        is_safe = (
+            failed <= _TOO_MANY_FAILURES * account.counts.total() and account.generator.operator not in self._crashing
+        )
         numbers = range(account.issued, account.issued + size)
         account.issued += size
-        return Lot(account.generator.key, numbers, failed <= _TOO_MANY_FAILURES * account.counts.total(), self.habits)
+        return Lot(account.generator.key, numbers, is_safe, self.habits)
 
     def enter(self, lot: Lot, results: Sequence[Screened]) -> None:
         account = self.accounts[lot.key]
@@ -93,6 +97,7 @@ class Ledger:
             if len(account.make_ups) < _MOST_REMEMBERED:
                 account.make_ups.add(result.make_up)
             account.healthy += [result.number] * (result.status == "right")
+            self._crashing.update([account.generator.operator] * (result.status in ("crashed", "hung")))
             if result.reason:
                 account.reasons.setdefault(result.status, result.reason)
             if result.status in ("wrong", "crashed", "hung"):

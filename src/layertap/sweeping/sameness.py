@@ -26,8 +26,8 @@ def mistakes(cause: str | None) -> list[str]:
     return re.sub(r" \(\d+ mistakes fit\)$", "", cause).split("; or ") if cause else []
 
 
-def without_numbers(mistake: str) -> str:
-    return re.sub(_NUMBERS, "", mistake)
+def without_names(mistake: str) -> str:
+    return re.sub(_NAMES, "", mistake)
 
 
 def _mistakes(cause: str, varying: str) -> set[str]:

@@ -54,7 +54,7 @@ def _make_up(case: Case) -> int:
         (
             layer.operator,
             [value for value in layer.options.values() if isinstance(value, str | int | float | tuple)],
-            [each and (each.dtype, len(each.shape) > 2, each.constant is None) for each in layer.inputs],
+            [each and (each.dtype, len(each.shape), each.constant is None) for each in layer.inputs],
         )
         for layer in case.graph.operations
     ]

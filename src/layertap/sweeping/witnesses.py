@@ -1,16 +1,18 @@
 """The cause of a fault, from several of its probes. On a few values, a wrong mistake can fit by chance."""
 
 import re
-from collections import Counter
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from layertap.causes.explanation import explain
-from layertap.sweeping.sameness import agree, mistakes, without_numbers
+from layertap.sweeping.sameness import agree, mistakes, without_names
 from layertap.sweeping.symptom import Symptom
 
-#: The probes with the most wrong values decide, and so many of them.
-HEARD = 3
+#: So many probes decide. One with fewer wrong values than this may have no cause only because of that.
+_HEARD, _TELLING = 3, 8
+#: After so many seconds without a cause, no more probes are heard.
+_PATIENCE = 0.3
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Testimony:
     wrong: int
     cause: str | None
     pattern: str | None
+    seconds: float = 0.0
 
 
 def wrong_values(found: Symptom) -> int:
@@ -28,27 +31,50 @@ def wrong_values(found: Symptom) -> int:
 def testimony(found: Symptom, suspected: Collection[str]) -> Testimony:
     if found.trial.wrong is None:
         return Testimony(0, None, None)
+    began = time.monotonic()
     (fault,), _ = explain([found.trial.wrong.fault], set(), suspected)
-    return Testimony(wrong_values(found), fault.cause, fault.pattern)
+    return Testimony(wrong_values(found), fault.cause, fault.pattern, time.monotonic() - began)
+
+
+def most_telling(shown: Sequence[Symptom]) -> list[Symptom]:
+    """Those with many wrong values, and unlike each other: on one kind of layer, two mistakes can agree."""
+    chosen = [max(shown, key=wrong_values)]
+    others = [each for each in shown if each is not chosen[0]]
+
+    def merit(found: Symptom) -> tuple[int, int]:
+        own = found.features.firm
+        distance = min(sum(own[name] != each.features.firm.get(name) for name in own) for each in chosen)
+        return min(wrong_values(found), _TELLING), distance
+
+    while others and len(chosen) < _HEARD:
+        chosen.append(best := max(others, key=merit))
+        others = [each for each in others if each is not best]
+    return chosen
 
 
 @dataclass
 class Witnesses:
     heard: list[Testimony] = field(default_factory=list)
 
+    seconds: float = 0.0
+
+    @property
+    def is_too_slow(self) -> bool:
+        """A recurrent layer has dozens of operands, and each may be mistaken in many ways."""
+        return self.seconds > _PATIENCE and not self.cause
+
     def add(self, *more: Testimony) -> None:
-        self.heard = sorted([*self.heard, *more], key=lambda each: -each.wrong)[:HEARD]
+        self.seconds += sum(each.seconds for each in more)
+        self.heard = sorted([*self.heard, *more], key=lambda each: -each.wrong)[:_HEARD]
 
     @property
     def cause(self) -> str | None:
-        """The mistakes that reproduce most of the probes: at least two, or else the most telling one."""
-        named = [mistakes(each.cause) for each in self.heard]
-        votes = Counter(kind for each in named for kind in set(map(without_numbers, each)))
-        most = max(votes.values(), default=0)
-        for each in named if most > 1 else named[:1]:
-            if best := [mistake for mistake in each if votes[without_numbers(mistake)] == most]:
-                return "; or ".join(best)
-        return None
+        """The mistakes that reproduce every probe that has enough wrong values to tell."""
+        telling = [each for each in self.heard if each.wrong >= min(_TELLING, self.heard[0].wrong)]
+        named = [mistakes(each.cause) for each in telling]
+        kinds = [set(map(without_names, each)) for each in named]
+        shared = [each for each in next(iter(named), []) if all(without_names(each) in own for own in kinds)]
+        return "; or ".join(shared) or None
 
     @property
     def is_sure(self) -> bool:

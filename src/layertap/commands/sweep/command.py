@@ -30,7 +30,7 @@ from layertap.sweeping.ledger import Ledger
 from layertap.sweeping.trouble import Trouble
 
 #: Probing takes this share of the time that is left, up to so many seconds at once. The rest is for its failures.
-_PROBING_SHARE, _LONGEST_ROUND = 0.6, 90.0
+_PROBING_SHARE, _LONGEST_ROUND = 0.8, 90.0
 #: With less than this share of the time left, there is no new round.
 _TOO_LITTLE = 0.03
 #: A fault is shrunk and varied for up to this share of the time, within these seconds; and after Ctrl-C, these.

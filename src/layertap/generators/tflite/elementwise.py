@@ -8,6 +8,13 @@ from layertap.generators.tflite.maker import ACTIVATIONS, ANY, INTEGERS, QUANTIZ
 from layertap.graph import Quantization, Tensor
 
 
+def _many(m: Maker) -> tuple[int, ...]:
+    """Biased rounding shows only in a hundred values or more."""
+    if m.quantized and m.hard and m.pick(False, True, True):
+        return *m.shape(0, 2, 2, longest=0), m.pick(255, 256, 513)
+    return m.shape(most=7)
+
+
 @case("CEIL FLOOR ROUND NEG SIGN ZEROS_LIKE SIN COS SQUARE")
 def float_unary(m: Maker) -> Any:
     return m.layer(m.data(m.shape()))
@@ -18,23 +25,23 @@ def float_unary(m: Maker) -> Any:
 @case("RELU_0_TO_1 RELU_N1_TO_1 HARD_SWISH", ("float32", "int8", "uint8"))
 @case("ELU", ("float32", "int8"))
 def unary(m: Maker) -> Any:
-    x = m.data(m.shape(most=7))
+    x = m.data(_many(m))
     return m.layer(x) if m.operator == "RELU6" else m.calibrated(x)
 
 
 @case("LOG SQRT RSQRT", ("float32", "int8", "int16"))
 def positive_unary(m: Maker) -> Any:
-    return m.calibrated(m.data(m.shape(most=7), 0.1, m.harder(m.pick(2, 30), 0.2, 1000)))
+    return m.calibrated(m.data(_many(m), 0.1, m.harder(m.pick(2, 30), 0.2, 1000)))
 
 
 @case("GELU", REAL)
 def gelu(m: Maker) -> Any:
-    return m.calibrated(m.data(m.shape(most=7)), approximate=m.flag())
+    return m.calibrated(m.data(_many(m)), approximate=m.flag())
 
 
 @case("LEAKY_RELU", REAL)
 def leaky_relu(m: Maker) -> Any:
-    return m.calibrated(m.data(m.shape(most=7)), alpha=m.pick(0.25, 0.01, 1.5, -0.5))
+    return m.calibrated(m.data(_many(m)), alpha=m.pick(0.25, 0.01, 1.5, -0.5))
 
 
 @case("PRELU", ("float32", "int8", "uint8"))
@@ -171,7 +178,7 @@ def select(m: Maker) -> Any:
 @case("QUANTIZE", REAL)
 def quantize(m: Maker) -> Any:
     dtype = m.pick(*QUANTIZED)
-    return m.layer(m.data(m.shape(most=7)), dtype=dtype, quantization=covering(*m.pick((-4, 4), (-1, 7)), dtype))
+    return m.layer(m.data(_many(m)), dtype=dtype, quantization=covering(*m.pick((-4, 4), (-1, 7)), dtype))
 
 
 @case("DEQUANTIZE", (*QUANTIZED, "float16"))
