@@ -14,6 +14,7 @@ import peers
 import quant
 import reader
 import scale
+import sweep
 
 PARTS = {
     peers: ["help", "check", "dump", "onnx", "reduce", "records", "log"],
@@ -24,7 +25,7 @@ PARTS = {
 
 
 def _arguments() -> argparse.Namespace:
-    known = [*(name for names in PARTS.values() for name in names), "modern", "fix", "diff"]
+    known = [*(name for names in PARTS.values() for name in names), "modern", "fix", "diff", "sweep"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(known)}; by default all")
     parser.add_argument("--shared", type=Path, default=Path(__file__).resolve().parents[2] / "shared")
@@ -55,6 +56,8 @@ def _beside_peers(arguments: argparse.Namespace) -> None:
         fix.run(shared, arguments.modern, arguments.rounds)
     if not arguments.jobs or "diff" in arguments.jobs:
         diff.run(shared, arguments.modern, arguments.rounds)
+    if not arguments.jobs or "sweep" in arguments.jobs:
+        sweep.run()
 
 
 def main() -> None:

@@ -31,7 +31,7 @@ _CLAMPING = (
 FAULTS = [
     Fault("fused-tanh", (*LITERT, "tflm"), _CLAMPING, lambda m: m.options["fused_activation_function"] == "TANH"),
     Fault("hybrid-matmul-batches", LITERT, "BATCH_MATMUL", lambda m: m.kind == "hybrid" and len(m.inputs[0].shape) > 3),
-    Fault("quantized-product", LITERT, "REDUCE_PROD", lambda m: m.kind == "int8"),
+    Fault("quantized-product", ("litert", "xnnpack", "litert-ref"), "REDUCE_PROD", lambda m: m.kind == "int8"),
     Fault(
         "hybrid-bidirectional-rnn",
         LITERT,

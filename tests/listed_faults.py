@@ -53,7 +53,7 @@ LISTED = [
     Listed("lrn-window", "litert-ref", "LOCAL_RESPONSE_NORMALIZATION"),
     Listed("sqrt-truncates", "litert-ref", "SQRT", "int8", "rounding"),
     Listed("matrix-diag-zero-point", "litert-ref", "MATRIX_DIAG", "int8"),
-    Listed("quantized-product", "litert-ref", "REDUCE_PROD", "int8"),
+    Listed("quantized-product", "xnnpack", "REDUCE_PROD", "int8"),
     Listed("strided-slice-offset", "litert-ref", "STRIDED_SLICE", words="offset"),
     Listed("hybrid-matmul-batches", "litert-ref", "BATCH_MATMUL", "hybrid"),
     Listed("merged-lstm-state", "litert-ref", "BIDIRECTIONAL_SEQUENCE_LSTM", words="merge_outputs"),

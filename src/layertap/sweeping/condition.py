@@ -31,7 +31,7 @@ def learn(wrong: Sequence[Features], right: Sequence[Features]) -> list[Term]:
         candidates = [term for term in candidates if term.firm and not term.is_a_lack]
     while left and candidates and len(terms) <= _MOST_TERMS:
         excluded = [sum(_rules_out(term, probe) for probe in left) for term in candidates]
-        least = max(_LEAST_FOR_SOFT, _SHARE_FOR_SOFT * len(left))
+        least = max(_LEAST_FOR_SOFT, _SHARE_FOR_SOFT * sum(bool(probe.soft) for probe in left))
         # What the layer is made of explains more than a size that changed with it.
         scores = [
             count * 3 if term.firm else count * (count >= least)

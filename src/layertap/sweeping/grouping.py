@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from layertap.dialects.alternatives import SIBLINGS
 from layertap.results.sweep import Term
-from layertap.sweeping.sameness import agree, conflict, family, is_one_fusion, is_option, is_runtime_wide
+from layertap.sweeping.sameness import agree, conflict, family, is_one_fusion, is_option, is_runtime_wide, resembles
 from layertap.sweeping.trouble import Trouble
 
 #: float32 holds every integer up to this.
@@ -28,6 +28,9 @@ def families(trouble: Trouble) -> set[str]:
 
 def _is_one_fault(a: Trouble, b: Trouble) -> bool:
     first, second = a.symptom, b.symptom
+    if (first.kind, second.kind, first.operators) == ("kernel", "rounding", second.operators) and not b.cause:
+        # Where the same mistake comes to less than a step, it looks like a bias.
+        return resembles(a.terms, second.features)
     if (first.kind, first.layers[0].format) != (second.kind, second.layers[0].format) or conflict(a.cause, b.cause):
         return False
     if (a.elder or a) is (b.elder or b):

@@ -41,10 +41,12 @@ def most_telling(shown: Sequence[Symptom]) -> list[Symptom]:
     chosen = [max(shown, key=wrong_values)]
     others = [each for each in shown if each is not chosen[0]]
 
-    def merit(found: Symptom) -> tuple[int, int]:
-        own = found.features.firm
-        distance = min(sum(own[name] != each.features.firm.get(name) for name in own) for each in chosen)
-        return min(wrong_values(found), _TELLING), distance
+    def merit(found: Symptom) -> tuple[int, int, int]:
+        firm, soft = (
+            min(sum(own[name] != each.features.get(name) for name in own) for each in chosen)
+            for own in (found.features.firm, found.features.soft)
+        )
+        return min(wrong_values(found), _TELLING), firm, soft
 
     while others and len(chosen) < _HEARD:
         chosen.append(best := max(others, key=merit))

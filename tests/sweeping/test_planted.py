@@ -1,0 +1,127 @@
+"""The reference behind a planted fault gives that fault, with its condition, and no other."""
+
+import os
+import signal
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import layertap as lt
+from layertap.backends.builtin.reference import Reference
+from layertap.backends.planted import Planted
+
+from helpers import dropped_activation
+
+
+def planted(operators, applies, damage):
+    def edit(graph):
+        for layer in graph.operations:
+            if layer.operator in operators.split() and applies(layer):
+                damage(graph, layer)
+
+    return Planted(Reference(), edit)
+
+
+def without_bias(graph, layer):
+    bias = layer.inputs[2]
+    layer.inputs[2] = replace(bias, constant=type(bias.constant)(np.zeros_like(bias.data)))
+
+
+def is_pointwise_and_strided(layer):
+    stride = max(layer.options["stride_h"], layer.options["stride_w"])
+    return layer.inputs[0].dtype == "int8" and layer.inputs[1].shape[1:3] == (1, 1) and stride > 1
+
+
+@pytest.mark.parametrize("format", ["tflite", "onnx"])
+def test_the_reference_itself_has_no_fault(format):
+    pytest.importorskip("onnx")
+    result = lt.sweep("reference", format=format, probes=2500 if format == "onnx" else 1500)
+    assert (result.findings, result.crashes) == ([], [])
+    assert not any(cell.unsupported for cell in result.table)
+    assert sum(cell.right for cell in result.table) > 0.97 * result.tried
+
+
+def test_a_narrow_fault_is_one_finding_with_its_condition():
+    suspect = planted("CONV_2D", is_pointwise_and_strided, without_bias)
+    result = lt.sweep(suspect, operators="CONV_2D,DEPTHWISE_CONV_2D", probes=700)
+    (finding,) = result.findings
+    assert (finding.operators, finding.types, finding.cause) == (["CONV_2D"], ["int8"], "skips the bias")
+    assert finding.condition.startswith("int8, 1x1 kernel, stride above 1") and finding.probes > 1
+    assert finding.smallest.startswith("CONV_2D(int8 [1, 1, 1, 1]")
+    assert [(cell.operator, cell.type) for cell in result.table if cell.status != "right"] == [("CONV_2D", "int8")]
+
+
+def test_one_mistake_in_several_operators_is_one_finding_and_another_is_a_second():
+    def damage(graph, layer):
+        if layer.options["fused_activation_function"] == "RELU6":
+            dropped_activation(graph, layer)
+        elif layer.operator == "SUB" and layer.inputs[0].dtype == "int32":
+            layer.inputs.reverse()
+
+    result = lt.sweep(planted("ADD SUB MUL", bool, damage), operators="ADD,SUB,MUL", probes=700)
+    found = {finding.cause.split(";")[0]: finding for finding in result.findings}
+    assert len(result.findings) == 2 and found["swaps its operands"].types == ["int32"]
+    skipped = found["skips the fused activation RELU6"]
+    assert skipped.operators == ["ADD", "MUL", "SUB"] and "fused RELU6" in skipped.condition
+
+
+def test_a_fault_that_taps_hide_is_a_fusion_of_just_its_layers():
+    def edit(graph):
+        producers, operators = graph.producers(), {layer.operator for layer in graph.operations}
+        for layer in (each for each in graph.operations if "DequantizeLinear" not in operators):
+            before = producers.get(layer.inputs[0])
+            if (
+                layer.operator == "Relu"
+                and before
+                and before.operator == "Gemm"
+                and layer.inputs[0] not in graph.outputs
+            ):
+                layer.operator = "Identity"
+
+    pytest.importorskip("onnx")
+    result = lt.sweep(Planted(Reference(), edit), operators="Gemm", probes=1200)
+    assert [(finding.kind, finding.operators) for finding in result.findings] == [("fusion", ["Gemm", "Relu"])]
+    assert {cell.status for cell in result.table if not cell.chained and cell.type == "float32"} == {"right"}
+
+
+@pytest.mark.parametrize("kind", ["refused", "crashed", "hung"])
+def test_a_failure_is_no_finding_and_spoils_no_other_probe(kind):
+    def fail(graph, layer):
+        raise lt.RuntimeFailure("reference", kind, "no int16 here")
+
+    result = lt.sweep(planted("ABS", lambda layer: layer.inputs[0].dtype == "int16", fail), operators="ABS", probes=60)
+    statuses = {cell.type: cell.status for cell in result.table}
+    assert statuses == {"float32": "right", "int8": "right", "int16": "unsupported" if kind == "refused" else "crashed"}
+    assert not result.findings and result.verdict == ("ok" if kind == "refused" else "incomplete")
+    assert [(each.kind, each.condition) for each in result.crashes] == [(kind, "int16")] * (kind != "refused")
+
+
+def test_many_probes_share_one_load():
+    loads = []
+    result = lt.sweep(Planted(Reference(), loads.append), operators="SOFTMAX", probes=400)
+    assert result.tried == 400 and len(loads) < 60
+
+
+def test_ctrl_c_reports_what_was_found():
+    def tell(doing):
+        if " probes" in doing and int(doing.split()[1].replace(",", "")) > 100:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    suspect = planted("FULLY_CONNECTED", lambda layer: layer.inputs[2], without_bias)
+    result = lt.sweep(suspect, operators="FULLY_CONNECTED", seconds=600, progress=tell)
+    assert result.interrupted and result.tried < 200
+    assert [finding.cause for finding in result.findings] == ["skips the bias"]
+
+
+def test_a_model_is_probed_on_data_that_shows_what_its_own_hides():
+    build = lt.Builder()
+    x = build.layer("MUL", build.input("x", (1, 40)), 0.5)
+    build.output(build.layer("TANH", build.layer("RELU6", x)))
+    suspect = planted("RELU6", bool, lambda graph, layer: setattr(layer, "operator", "RELU"))
+    suspect.name = "xnnpack"
+    assert lt.check(build.graph(), suspect).verdict == "ok"
+    result = lt.sweep(suspect, like=build.graph(), probes=200)
+    assert [(each.operators, each.layers, each.cause.split(";")[0]) for each in result.findings] == [
+        (["RELU6"], [1], "computes RELU instead")
+    ]
