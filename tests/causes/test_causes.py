@@ -196,7 +196,10 @@ def test_noise_in_one_place_gets_that_pattern_and_no_cause(tmp_path, pattern):
 def test_a_constant_offset(tmp_path):
     conv = Conv()
     found = conv.finding(tmp_path, conv.steps() + 7)
-    assert (found.cause, found.pattern) == (None, "constant offset of 7 steps")
+    assert (found.cause, found.pattern) == (
+        "gives its output the zero point -13 instead of -20",
+        "constant offset of 7 steps",
+    )
 
 
 def test_several_that_fit_are_all_given(tmp_path):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from layertap.causes.catalogue import family
+from layertap.causes.catalogue import family, rare_family
 from layertap.causes.trial import Mistakes, Trial
 from layertap.graph import Array, limits
 from layertap.reference import FLOAT32, Exact, Expected
@@ -26,12 +26,22 @@ def _through(values: Array, dtype: str) -> Array:
     return np.clip(held, low, np.nextafter(float(high), 0) if high > 2**53 else high).astype(values.dtype)
 
 
-@family(rank=95)
+def _remainder_in_float32(trial: Trial) -> Exact:
+    """The quotient and its product with the divisor are rounded too."""
+    a, b = (np.asarray(each, np.float32) for each in trial.real)
+    whole = np.trunc if trial.layer.options.get("fmod") else np.floor
+    return Exact((a - whole(a / b) * b).astype(np.int64))
+
+
+@rare_family(rank=8)
 def of_wide_integers(trial: Trial) -> Mistakes:
     wide = {slot: real for slot, _, real in trial.numbers() if real.dtype.kind in "iu" and real.itemsize >= 4}
-    for dtype in ("float32", "float64", "int32") if wide else ():
+    sizes = [np.abs(each * 1.0).max(initial=0) for each in (*wide.values(), np.asarray(trial.exact.value))]
+    for dtype in ("float32", "float64", "int32") if wide and max(sizes) > 2**24 else ():
         words = LOW_BITS if dtype == "int32" else THROUGH.format(dtype)
         yield words, (result := trial.run({slot: _through(real, dtype) for slot, real in wide.items()}))
+        if dtype == "float32" and trial.layer.operator in ("Mod", "FLOOR_MOD"):
+            yield words, _remainder_in_float32(trial)
         if dtype == "int32":
             yield (
                 words,

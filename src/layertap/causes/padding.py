@@ -47,7 +47,7 @@ def of_fill(trial: Trial) -> Mistakes:
         )
 
 
-def _geometry(trial: Trial) -> tuple[Window, Pads, dict[str, Any]] | None:
+def geometry(trial: Trial) -> tuple[Window, Pads, dict[str, Any]] | None:
     """The window, its padding, and the options under which the layer pads nothing."""
     operator, options, (x, weights) = trial.layer.operator, trial.layer.options, [*trial.real, None, None][:2]
     if x is None:
@@ -78,7 +78,7 @@ def _other_pads(window: Window, pads: Pads, trial: Trial, space: tuple[int, ...]
 
 @family(rank=20)
 def of_window(trial: Trial) -> Mistakes:
-    if (found := _geometry(trial)) is None or not any(map(any, found[1])):
+    if (found := geometry(trial)) is None or not any(map(any, found[1])):
         return
     (window, pads, valid), x, operator = found, np.asarray(trial.real[0], np.float64), trial.layer.operator
     first, options = 2 if trial.layer.format == "onnx" else 1, trial.layer.options | valid
@@ -107,3 +107,31 @@ def of_window(trial: Trial) -> Mistakes:
         yield "pads by repeating the edge", padded(pads, "edge")
         yield "pads by reflection", padded(pads, "reflect")
         yield "pads with the opposite edge", padded(pads, "wrap")
+
+
+@family(rank=25)
+def of_edges(trial: Trial) -> Mistakes:
+    """A kernel that miscounts its padding takes real cells at the far edge for it."""
+    found, x = geometry(trial), trial.real[0] if trial.real else None
+    if found is None or x is None or trial.layer.operator in _MAXIMA:
+        return
+    window, pads, _ = found
+    first = 2 if trial.layer.format == "onnx" else 1
+    names = ("row", "column")[-len(pads) :] if len(pads) < 3 else ("plane", "row", "column")
+    for axis, (name, stride, extent, (before, after)) in enumerate(
+        zip(names, window.strides, window.extent, pads, strict=True)
+    ):
+        size = x.shape[first + axis]
+        last = min(size, (size + before + after - extent) // stride * stride + extent - before) - 1
+        cut = np.where((np.arange(size) == last).reshape(-1, *[1] * (x.ndim - first - axis - 1)), 0.0, x)
+        yield f"takes the last {name} that it reads for padding", trial.run({0: cut})
+
+
+@family(rank=15)
+def of_mirrors(trial: Trial) -> Mistakes:
+    """ONNX's Pad has all its modes as options, and TFLite has an operator for each."""
+    x, amounts = [*trial.real, None, None][:2]
+    if trial.layer.operator == "MIRROR_PAD" and x is not None and amounts is not None:
+        ways: dict[Any, str] = {"constant": "with 0", "edge": "by repeating the edge", "wrap": "with the opposite edge"}
+        for mode, words in ways.items():
+            yield f"pads {words} instead of mirroring", trial.giving(np.pad(x, amounts.reshape(-1, 2), mode))

@@ -1,15 +1,20 @@
 """Trying each mistake on a faulty layer or group, and keeping those that reproduce what was observed."""
 
+import itertools
+import re
+import time
 from collections import ChainMap
 from collections.abc import Collection, Iterator
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from layertap.causes import arithmetic, catalogue
 from layertap.causes.leftovers import leftovers
-from layertap.causes.trial import Trial
+from layertap.causes.parts import part_of
+from layertap.causes.trial import Mistakes, Trial
+from layertap.dialects import channel_axis
 from layertap.graph import Array, Layer, limits
 from layertap.judging.distance import aligned
 from layertap.judging.evidence import Evidence
@@ -20,38 +25,96 @@ from layertap.reference.allowance import DOUBLE_ROUNDING_BIAS
 #: A few hundred mistakes are tried, so the wrong values must be far less likely than that to be hit by chance.
 _LEAST_BITS = 16
 _LONGEST_GROUP = 8
+#: The first of two mistakes leaves less than this share of the squared error. The best few are followed up briefly.
+_MOST_LEFT, _MOST_HALVES, _PATIENCE_FOR_PAIRS = 0.9, 3, 0.3
+_NUMBER = re.compile(r"\d+\.\d+(e-?\d+)?")
 
 
 def causes(evidence: Evidence, expected: Expected, moving: list[Layer], suspected: Collection[str] = ()) -> list[str]:
     """`moving` is the evidence's layers that don't just compute constants.
 
-    Where too few values are wrong to choose among all mistakes, only the `suspected` ones are tried.
+    Where too few values are wrong to choose among all mistakes, only the rare and the `suspected` ones are tried.
     """
-    test, found = _Test(evidence, expected), dict.fromkeys(leftovers(evidence))
-    if not (test.telling or suspected) or len(moving) > _LONGEST_GROUP:
-        return list(found)
-    is_group, guesses = len(moving) > 1, list[Expected]()
-    for layer in moving:
+    search = _Search(evidence, _Test(evidence, expected), suspected, is_group=len(moving) > 1)
+    for layer in moving if len(moving) <= _LONGEST_GROUP else ():
+        search.try_layer(layer)
+    left = list(leftovers(evidence))
+    if not (search.found or left or search.in_part):
+        search.try_pairs()
+    return [*left, *search.found] if search.test.telling and search.found else [*search.found, *left] or search.in_part
+
+
+@dataclass
+class _Search:
+    evidence: Evidence
+    test: "_Test"
+    suspected: Collection[str]
+    is_group: bool
+    found: dict[str, Expected] = field(default_factory=dict)
+    #: The mistakes that fit if they are made in one part of the output alone.
+    in_part: list[str] = field(default_factory=list)
+    #: Those that explain most of the error but not all, each with what is left of it.
+    _halves: list[tuple[float, str, Trial]] = field(default_factory=list)
+
+    def try_layer(self, layer: Layer) -> None:
+        evidence, test = self.evidence, self.test
         position = evidence.replay.layers.index(layer)
         values = evidence.replay.run(count=position)
-        if not layer.outputs:
-            continue
-        output = evidence.tensor if layer is evidence.layer else layer.outputs[0]
         try:
+            output = evidence.tensor if layer is evidence.layer else layer.outputs[0]
             trial = Trial(evidence.replay, layer, output, values, evidence.observed)
-        except Unsupported:
-            continue
-        for words, exact in catalogue.mistakes(trial):
-            words = f"{layer.operator} {words}" if is_group else words
-            if exact is None or words in found or not (test.telling or words in suspected):
-                continue
-            guess = _at_end(evidence, trial, exact, values, position)
-            # In a group, one mistake can be put down to each of several layers. It counts once.
-            if guess and test.fits(guess) and not any(_alike(guess, earlier) for earlier in guesses):
-                found[words] = None
-                if is_group:
-                    guesses.append(guess)
-    return list(found)
+        except (Unsupported, IndexError):
+            return
+        rare = catalogue.rare_mistakes(trial)
+        common = self._common(trial) if test.telling or self.suspected else iter(())
+        for words, exact in itertools.chain(
+            rare, (each for each in common if test.telling or each[0] in self.suspected)
+        ):
+            words = f"{layer.operator} {words}" if self.is_group else words
+            if (
+                exact is not None
+                and words not in self.found
+                and (guess := _at_end(evidence, trial, exact, values, position))
+            ):
+                self._try(words, guess, None if self.is_group else trial.after(exact))
+
+    def _common(self, trial: Trial) -> Mistakes:
+        yield from catalogue.mistakes(trial)
+        if not (self.found or self.in_part):
+            yield from catalogue.general_mistakes(trial)
+
+    def _try(self, words: str, guess: Expected, onwards: Trial | None) -> None:
+        if self.test.fits(guess):
+            # In a group, one mistake can be put down to each of several layers. And a number may fit with more digits.
+            earlier = [each for name, each in self.found.items() if self.is_group or _is_solved_again(name, words)]
+            if not any(_alike(guess, each) or not self.is_group for each in earlier):
+                self.found[words] = guess
+        elif self.found or not self.test.telling:
+            return
+        elif part := self.test.fits_in_part(guess):
+            self.in_part += [f"{words}, only {part}"] * (
+                not any(_is_solved_again(each, f"{words}, only {part}") for each in self.in_part)
+            )
+        elif onwards and (left := self.test.share_left(guess)) < _MOST_LEFT:
+            self._halves = sorted([*self._halves, (left, words, onwards)], key=lambda each: each[0])[:_MOST_HALVES]
+
+    def try_pairs(self) -> None:
+        """Each of the mistakes that come nearest, with every other."""
+        deadline = time.monotonic() + _PATIENCE_FOR_PAIRS
+        for _, first, trial in self._halves if self.test.is_telling_for_two else ():
+            for second, exact in catalogue.mistakes(trial):
+                if exact and self.test.fits(guess := _at_end(self.evidence, trial, exact, {}, 0)):
+                    self.found[f"{first}, and {second}"] = guess
+                    return
+                if time.monotonic() > deadline:
+                    return
+
+
+def _is_solved_again(a: str, b: str) -> bool:
+    """Whether they differ only in the later digits of their numbers."""
+    return _NUMBER.sub(lambda found: f"{float(found[0]):.2g}", a) == _NUMBER.sub(
+        lambda found: f"{float(found[0]):.2g}", b
+    )
 
 
 def _alike(a: Expected, b: Expected) -> bool:
@@ -82,12 +145,31 @@ class _Test:
         )
         self._wrong = None if self._shaped is None else wrong_elements(expected, self._shaped, self._own)
         #: Whether the observed values say enough to tell one mistake from another.
-        self.telling = _bits(expected, self._seen, self._wrong) >= _LEAST_BITS
+        bits = _bits(expected, self._seen, self._wrong)
+        self.telling, self.is_telling_for_two = bits >= _LEAST_BITS, bits >= 4 * _LEAST_BITS
+        channels = channel_axis(evidence.layer, self._exact.ndim)
+        self._part = None if self._wrong is None else part_of(self._wrong, channels)
 
-    def fits(self, guess: Expected) -> bool:
+    def fits_in_part(self, guess: Expected) -> str | None:
+        """Where it fits, if it is made only in the part that holds the wrong values."""
+        if self._part is None or guess.value.shape != self._exact.shape:
+            return None
+        words, cells = self._part
+        return words if self.fits(guess.giving(np.where(cells, guess.value, self._exact))) else None
+
+    def share_left(self, guess: Expected) -> float:
+        """Of the squared error, on some of the elements."""
+        if self._shaped is None or guess.value.shape != self._exact.shape:
+            return np.inf
+        seen, exact, value = (
+            each.flat[:: 1 + each.size // 4093] * 1.0 for each in (self._shaped, self._exact, guess.value)
+        )
+        return float(np.sum(np.abs(value - seen) ** 2) / np.sum(np.abs(exact - seen) ** 2))
+
+    def fits(self, guess: Expected | None) -> TypeGuard[Expected]:
         shape = self._seen.shape if self._shaped is None else self._exact.shape
         seen, cells = self._seen.reshape(shape), tuple(map(slice, shape))
-        if not _storable(guess):
+        if guess is None or not _storable(guess):
             return False
         # A kernel that gets its geometry wrong still fills the tensor that the file declares, from the start.
         cropped = self._shaped is not None and guess.value.ndim == len(shape) and guess.value.shape != shape

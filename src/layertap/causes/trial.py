@@ -1,5 +1,6 @@
 """One layer, ready to be computed again with something changed."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -46,12 +47,27 @@ class Trial:
     def run(self, real: Mapping[int, Array | None] | None = None, **changes: Any) -> Exact | None:
         """With other operands in the slots of `real`, and with these fields of the layer changed."""
         layer = self.layer.copy(**changes)
-        operands = [(real or {}).get(slot, own) for slot, own in enumerate(self.real)]
+        operands = self._operands(real or {})
         try:
             results = self._replay.evaluator(self.layer).expect(layer, self._values, self._seen, operands)
-            return next(each.exact for each in results if each.tensor is self.output)
+            exact = next(each.exact for each in results if each.tensor is self.output)
         except (Unsupported, StopIteration):
             return None
+        self._latest = exact, layer, operands
+        return exact
+
+    def _operands(self, others: Mapping[int, Array | None]) -> list[Array | None]:
+        own = self.real + [None] * (max(others, default=0) + 1 - len(self.real)) if others else self.real
+        return [others.get(slot, each) for slot, each in enumerate(own)]
+
+    def after(self, exact: Exact) -> "Trial | None":
+        """The layer with the mistake in it that just gave `exact`, ready for a second. None if that can't be had."""
+        latest, layer, operands = self._latest
+        if latest is not exact or len(operands) != len(self.real):
+            return None
+        other = copy.copy(self)
+        other.layer, other.real, other.exact = layer, operands, exact
+        return other
 
     def with_options(self, **options: Any) -> Exact | None:
         return self.run(options=self.layer.options | options)

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 
+from layertap.dialects.quantized import is_product_operator
 from layertap.generators.choices import Whole
 from layertap.generators.generator import Generator
 from layertap.generators.onnx import (
@@ -45,9 +46,11 @@ __all__ = [
 ]
 
 #: The share of the probes that each type gets. The others are rare in real models, and get a quarter.
-_WEIGHTS = {"float32": 2.0, "float16": 1.0, "int64": 0.5, "int32": 0.5, "uint8": 0.5, "int8": 0.5}
+_WEIGHTS = {"float32": 1.2, "float16": 0.6, "int64": 0.5, "int32": 0.5, "uint8": 0.5, "int8": 0.5}
 #: The operators that real models spend their time in, and those among them that have many options.
-_COMMON = dict.fromkeys(CHAINED, 2) | dict.fromkeys(("Conv", "ConvTranspose", "Resize", "MaxPool", "AveragePool"), 10)
+_COMMON = dict.fromkeys(CHAINED, 3) | dict.fromkeys(("Conv", "ConvTranspose", "Resize", "MaxPool", "AveragePool"), 14)
+#: What language models spend their time in. Each has a dozen options and optional inputs.
+_OF_MANY_OPTIONS = dict.fromkeys(("Attention", "GroupQueryAttention", "MultiHeadAttention", "MatMulNBits"), 12)
 
 
 def generators() -> Iterator[Generator]:
@@ -60,12 +63,25 @@ def generators() -> Iterator[Generator]:
                 "onnx", operator, dtype, functools.partial(_case, Maker, operator, dtype), "+" in operator, weight
             )
     for operator in CHAINED:
-        yield Generator("onnx", operator, "float32", functools.partial(_case, ChainMaker, operator, "float32"), True, 2)
+        yield Generator(
+            "onnx",
+            operator,
+            "float32",
+            functools.partial(_case, ChainMaker, operator, "float32"),
+            True,
+            10 if is_product_operator(operator) else 2,
+        )
         for stored in ("uint8", "int8"):
             yield Generator("onnx", operator, f"qdq-{stored}", functools.partial(_case, QdqMaker, operator, stored))
     for operator, (_, float_types) in GENERATORS.items():
         for dtype in float_types:
-            yield Generator("onnx", operator, dtype, functools.partial(_node, operator, dtype), weight=_WEIGHTS[dtype])
+            yield Generator(
+                "onnx",
+                operator,
+                dtype,
+                functools.partial(_node, operator, dtype),
+                weight=_WEIGHTS[dtype] * _OF_MANY_OPTIONS.get(operator.rpartition(".")[2], 2),
+            )
 
 
 def _case(maker: type[Maker], operator: str, dtype: str, whole: Whole) -> Case:

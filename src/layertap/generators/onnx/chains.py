@@ -59,7 +59,11 @@ class ChainMaker(Maker):
     def _permutation(self, rank: int) -> list[int]:
         last_two = [*range(rank - 2), *range(rank)[:-3:-1]]
         return self.pick(
-            last_two, self.order(rank), [0, *range(2, rank), 1][:rank], [0, rank - 1, *range(1, rank - 1)][:rank]
+            last_two,
+            last_two,
+            self.order(rank),
+            [0, *range(2, rank), 1][:rank],
+            [0, rank - 1, *range(1, rank - 1)][:rank],
         )
 
     def finish(self, output: str) -> str:

@@ -115,7 +115,7 @@ def product_shapes(m: Maker, vectors: bool = True) -> tuple[Sequence[int], Seque
         (*m.pick((), batch, m.broadcastable(batch)), depth, columns),
     )
     m.room_for_products(m.dtype, depth + 1)
-    return (depth,) if vectors and m.rarely(6) else a, (depth,) if vectors and m.rarely(4) else b
+    return (depth,) if vectors and m.rarely(6) else a, (depth,) if vectors and m.rarely(3) else b
 
 
 @case("MatMul")

@@ -116,7 +116,7 @@ def fully_connected(m: Maker) -> Any:
 @case("BATCH_MATMUL", ("float32", "int8", "int16", "hybrid"))
 def batch_matmul(m: Maker) -> Any:
     depth, rows, columns = m.size(1, 9, 1025), m.size(1, 9), m.size(1, 9)
-    batch, adj_x, adj_y = m.shape(0, 2, 3, longest=0), m.flag(), m.flag()
+    batch, adj_x, adj_y = tuple(m.whole(1, 3) for _ in range(m.pick(0, 2, 1, 2))), m.flag(), m.flag()
     a = m.data((*batch, *((depth, rows) if adj_x else (rows, depth))))
     shape = (*m.broadcastable(batch), *((columns, depth) if adj_y else (depth, columns)))
     b = m.weights(shape) if m.kind == "hybrid" else m.operand(shape)
