@@ -13,7 +13,7 @@ from layertap import testing
 from layertap.cli import main
 from layertap.commands.check.options import CheckOptions
 from layertap.commands.diff.command import DiffOptions
-from layertap.commands.fix.command import FixOptions
+from layertap.commands.fix.options import FixOptions
 from layertap.commands.quant.command import QuantOptions
 from layertap.commands.sweep.options import SweepOptions
 from layertap.report.exports.json import as_json

@@ -66,6 +66,10 @@ class Program(_Closing):
         """
         return None
 
+    def passes(self) -> list[str]:
+        """The runtime's optimizer passes that changed the graph, as far as it tells."""
+        return []
+
     def time_layers(self) -> None:
         """Time each layer from now on, if the runtime can."""
 

@@ -70,6 +70,9 @@ class RealProgram(Program):
             _, optimized = self.ask(action="optimized_model", scratch=folder)
         return survivors(self._graph, optimized[0]) if optimized else None
 
+    def passes(self) -> list[str]:
+        return list(self.ask(action="passes")[0]["passes"])
+
     def late_layer_seconds(self) -> list[list[float] | None]:
         return list(map(self._by_own_layer, self.ask(action="late_layer_seconds")[0]["seconds"]))
 

@@ -7,6 +7,7 @@ import click
 
 from layertap.backends.catalog import open_backend
 from layertap.base.model_formats import default_backend
+from layertap.cli.next_step import next_step
 from layertap.cli.options import (
     backend_options,
     input_options,
@@ -21,6 +22,7 @@ from layertap.cli.options import (
 from layertap.cli.output import STATUS
 from layertap.cli.progress import progress
 from layertap.cli.reports import Reports, report_options
+from layertap.report.text import next_lines
 
 
 @click.command()
@@ -65,5 +67,7 @@ def check(model: str, backend: str | None, **options: Any) -> None:
         )
         with progress("Reading the model") as tell:
             result = run_check(model, suspect, details=reports.details, progress=tell, **options)
-    reports.write(result, render)
+    if result.verdict != "ok":
+        result.next_step = next_step(result, click.get_current_context())
+    reports.write(result, lambda *arguments: "\n".join([render(*arguments), *next_lines(result.next_step)]))
     raise click.exceptions.Exit(STATUS[result.verdict])

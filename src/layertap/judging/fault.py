@@ -21,10 +21,15 @@ class Fault:
     cause: str | None = None
     pattern: str | None = None
     view: View | None = None
+    # What seeking a workaround adds.
+    optimizers: Sequence[str] = ()
+    workaround: str | None = None
+    workaround_code: str | None = None
 
     def finding(self, subgraph: int) -> Finding:
         tensors = output_names(self.layers)
-        return Finding(self.kind, self.indices, tensors, subgraph, self.summary, self.cause, self.pattern)
+        cure = list(self.optimizers), self.workaround, self.workaround_code
+        return Finding(self.kind, self.indices, tensors, subgraph, self.summary, self.cause, self.pattern, *cure)
 
     @property
     def indices(self) -> list[int]:

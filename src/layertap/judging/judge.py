@@ -35,6 +35,9 @@ class Rules:
     cells: int = 0
     #: Whether an arithmetic that nobody asked for is a finding.
     strict: bool = False
+    #: Whether a fault is looked into, or only found.
+    seeks_causes: bool = True
+    seeks_workarounds: bool = True
     #: The arithmetics that the runtime has shown on other models.
     shown: frozenset[str] = frozenset()
     #: Is told, now and then, what is being done.

@@ -37,7 +37,10 @@ def _check(result: CheckResult) -> Sheet:
     notes = []
     for finding in result.findings:
         title, rows = check_terminal.described(finding, [layers[finding.subgraph, i] for i in finding.layers], result)
-        shown = {label: rows.get(label) for label in ("cause", "pattern", "found", "own error", "error")}
+        shown = {
+            label: rows.get(label)
+            for label in ("cause", "pattern", "optimizer", "workaround", "in code", "found", "own error", "error")
+        }
         notes.append(Note(title, shown, layer_key(finding.subgraph, finding.layers[-1])))
         for entry in (entries[finding.subgraph, index] for index in finding.layers):
             entry.facts = {"Cause": finding.cause, "Pattern": finding.pattern, **entry.facts}

@@ -69,3 +69,8 @@ def where(layers: Sequence["LayerResult"]) -> str:
         by_graph[layer.subgraph].append(layer.index)
     parts = [ranges(found) + (f" of subgraph {graph}" if graph else "") for graph, found in by_graph.items()]
     return f"layer{'s' if len(layers) > 1 else ''} {'; '.join(parts)}"
+
+
+def next_lines(command: str | None) -> list[str]:
+    """A report's last lines."""
+    return ["", "Next:", f"  {plain(command)}"] if command else []

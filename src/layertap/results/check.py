@@ -75,6 +75,11 @@ class Finding:
     summary: str
     cause: str | None = None
     pattern: str | None = None
+    #: The runtime's own passes whose switching off cures it.
+    optimizers: list[str] = field(default_factory=list)
+    #: A setting that was run and cures it: as layertap's flags, and as a line for a program that uses the runtime.
+    workaround: str | None = None
+    workaround_code: str | None = None
 
 
 @dataclass
@@ -190,6 +195,8 @@ class CheckResult(Showable):
     blame: Blame | None = None
     conversion: DiffResult | None = None
     quantization: QuantResult | None = None
+    #: From the command line: the command to run next.
+    next_step: str | None = None
 
     @property
     def verdict(self) -> Verdict:

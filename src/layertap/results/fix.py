@@ -5,7 +5,7 @@ from typing import Literal
 
 from layertap.results.quant import OutputLoss
 
-ChangeKind = Literal["mask", "range", "weights", "bias", "smoothing", "8 bits", "16 bits", "float"]
+ChangeKind = Literal["mask", "range", "weights", "bias", "smoothing", "8 bits", "16 bits", "float", "rewrite"]
 
 
 @dataclass
@@ -16,11 +16,13 @@ class Change:
     operators: list[str]
     tensors: list[str]
     description: str
+    #: For a rewrite: the cause of the fault that it avoids.
+    cause: str | None = None
 
 
 @dataclass
 class Figures:
-    """Of one model on the real runtime, against the float model."""
+    """Of one model on the real runtime, against the float model, or against an exact run of the given one."""
 
     #: That of the worst output or slice of one, or of a channel that is ruined.
     sqnr_db: float
@@ -41,7 +43,8 @@ class FixResult:
     model: str
     backend: str
     twin: str | None
-    target_db: float
+    #: None where the aim is that no layer is wrong on the runtime.
+    target_db: float | None
     #: The file that was written, if any.
     output: str | None = None
     meets_target: bool = False
@@ -61,6 +64,12 @@ class FixResult:
     after: Figures | None = None
     float_accuracy: float | None = None
     notes: list[str] = field(default_factory=list)
+    #: For a runtime's faults: how many `check` finds in the given model, and in the written one.
+    faults_before: int | None = None
+    faults_after: int | None = None
+    #: False if the model was not run, as it was mended from a dump. `next_step` then says how to prove it.
+    proved: bool = True
+    next_step: str | None = None
 
     @property
     def verdict(self) -> Literal["fixed", "improved", "unchanged"]:

@@ -54,6 +54,10 @@ class SweepFinding:
     #: With a model: the indices of its layers that show it.
     layers: list[int] = field(default_factory=list)
     terms: list[Term] = field(default_factory=list)
+    #: As for `check`, but tried on its smallest probe alone.
+    optimizers: list[str] = field(default_factory=list)
+    workaround: str | None = None
+    workaround_code: str | None = None
 
 
 @dataclass

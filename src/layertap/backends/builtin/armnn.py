@@ -8,7 +8,7 @@ import tempfile
 from typing import Any
 
 from layertap.backends.plugin import Adapter, BadOption, Entry
-from layertap.backends.worker.entry import Internals
+from layertap.backends.worker.entry import Alternative, Internals
 
 _NODE = re.compile(r"LayerName : (.*?)\\lLayerType : (\w+)(?:\\lBackendID : (\w+))?")
 _OPERATOR_INDEX = re.compile(r":\d+:(\d+)")
@@ -132,6 +132,12 @@ def reproducer(options: dict[str, str]) -> str:
     return _REPRODUCER.format(fp16=fp16, compute=options.get("compute", "CpuRef").split(","))
 
 
+def _alternatives(options: dict[str, str]) -> list[Alternative]:
+    in_float32 = [Alternative((("fp16", "false"),))] * (options.get("fp16", "0").lower() in ("1", "true"))
+    on_reference = Alternative((("compute", "CpuRef"),), code="pyarmnn.BackendId('CpuRef')")
+    return in_float32 + [on_reference] * (options.get("compute", "CpuRef") != "CpuRef")
+
+
 ENTRY = Entry(
     name="armnn",
     summary="Arm NN",
@@ -141,5 +147,5 @@ ENTRY = Entry(
     install="apt install python3-pyarmnn libarmnn-cpuref-backend22",
     resizes=False,
     needs_file=True,
-    internals=Internals(rank=50, system_python=("pyarmnn", "/usr/bin/python3")),
+    internals=Internals(rank=50, system_python=("pyarmnn", "/usr/bin/python3"), alternatives=_alternatives),
 )

@@ -9,7 +9,7 @@ from typing import Any
 
 from layertap.backends.builtin import litert_compiled
 from layertap.backends.plugin import Adapter, BadOption, Entry
-from layertap.backends.worker.entry import Internals
+from layertap.backends.worker.entry import Alternative, Internals
 
 _RESOLVERS = {"litert-ref": "BUILTIN_REF", "litert": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "xnnpack": "AUTO"}
 
@@ -159,6 +159,16 @@ def reproducer(name: str, options: dict[str, str]) -> str:
     return _REPRODUCER.format(load=load, resolver=_RESOLVERS[name], threads=threads, delegates=delegates)
 
 
+def _alternatives(name: str, options: dict[str, str]) -> list[Alternative]:
+    """Float32; then no delegate of a vendor's; and then its other kernels, the fastest first."""
+    found = [Alternative((("precision", "f32"),))] * _is_half(name, options)
+    for other, resolver in reversed(_RESOLVERS.items()):
+        if other != name or "delegate" in options:
+            code = f"Interpreter(path, experimental_op_resolver_type=OpResolverType.{resolver})"
+            found.append(Alternative(backend=other, code=code))
+    return found
+
+
 def _entry(name: str, summary: str, rank: int) -> Entry:
     return Entry(
         name=name,
@@ -167,7 +177,7 @@ def _entry(name: str, summary: str, rank: int) -> Entry:
         reproducer=functools.partial(reproducer, name),
         package="ai-edge-litert",
         install="pip install ai-edge-litert",
-        internals=Internals(rank=rank),
+        internals=Internals(rank=rank, alternatives=functools.partial(_alternatives, name)),
     )
 
 

@@ -14,7 +14,7 @@ from typing import Any, Iterator
 
 from layertap.backends.plugin import Adapter, BadOption, Entry
 from layertap.backends.worker.adapter import Refusal
-from layertap.backends.worker.entry import Internals
+from layertap.backends.worker.entry import Alternative, Internals
 from layertap.backends.worker.native_log import listening
 
 _ACCELERATORS = {"litert-gpu": "GPU", "litert-npu": "NPU"}
@@ -345,6 +345,12 @@ def _always(options: dict[str, str]) -> bool:
     return True
 
 
+def _alternatives(name: str, options: dict[str, str]) -> list[Alternative]:
+    in_float32 = Alternative((("precision", "f32"),), code="GpuOptions(enforce_f32=True)")
+    on_the_cpu = Alternative(backend="xnnpack", code="CompiledModel.from_file(path, HardwareAccelerator.CPU)")
+    return [in_float32] * (name == "litert-gpu" and options.get("precision") != "f32") + [on_the_cpu]
+
+
 def _entry(name: str, summary: str, rank: int) -> Entry:
     return Entry(
         name=name,
@@ -355,7 +361,9 @@ def _entry(name: str, summary: str, rank: int) -> Entry:
         install="pip install ai-edge-litert",
         # An accelerator compiles a model for the shapes that its file declares.
         resizes=False,
-        internals=Internals(rank=rank, only_by_name=True, tells_by_name=_always),
+        internals=Internals(
+            rank=rank, only_by_name=True, tells_by_name=_always, alternatives=functools.partial(_alternatives, name)
+        ),
     )
 
 

@@ -11,19 +11,14 @@ import tempfile
 from typing import Any
 
 from layertap.backends.builtin import onnxruntime_providers as providers
+from layertap.backends.builtin import onnxruntime_workarounds as workarounds
 from layertap.backends.builtin.onnxruntime_names import Names
 from layertap.backends.plugin import Adapter, BadOption, Entry
 from layertap.backends.worker.entry import Internals
 from layertap.backends.worker.native_log import listening
 
-_LEVELS = {
-    "disable": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "all": "ORT_ENABLE_ALL",
-}
-_VERBOSE, _WARNINGS, _ERRORS_ONLY = 0, 2, 3
-_OUR_OPTIONS = ("level", "providers", "num_threads", "arena")
+_VERBOSE, _INFO, _WARNINGS, _ERRORS_ONLY = 0, 1, 2, 3
+_OUR_OPTIONS = ("level", "providers", "num_threads", "arena", "disabled_optimizers")
 _COMPLAINT = re.compile(r".*\[[EW]:onnxruntime[^\]]*\] (.*)")
 _VERBOSE_REASON = re.compile(r"\s*REASON : (.*)|.*\] (.*kernel not found.*?) node name")
 _NO_REASON = re.compile(
@@ -67,8 +62,9 @@ class OnnxRuntime(Adapter):
 
     def load(self) -> None:
         self.threads = self.whole_number("num_threads", 1) if self.options.get("num_threads") != "0" else 0
-        self.level = self.one_of("level", list(_LEVELS), "all")
+        self.level = self.one_of("level", list(workarounds.LEVELS), "all")
         self.arena = self.one_of("arena", ("on", "off"), "on")
+        self.disabled = workarounds.disabled(self.options)
         names, self.entries, own = _split(self.options)
         self.on_cpu = providers.short(names[0]).lower() == "cpu"
         if self.on_cpu and own:
@@ -97,7 +93,9 @@ class OnnxRuntime(Adapter):
             return self._open(settings)
 
     def _open(self, settings: Any) -> Any:
-        inference = providers.session(_runtime(), self.model, settings, self.providers)
+        inference = providers.session(
+            _runtime(), self.model, settings, self.providers, disabled_optimizers=self.disabled
+        )
         inference.disable_fallback()
         return inference
 
@@ -105,7 +103,7 @@ class OnnxRuntime(Adapter):
         settings = _runtime().SessionOptions()
         settings.log_severity_level = _ERRORS_ONLY
         settings.intra_op_num_threads = self.threads
-        settings.graph_optimization_level = getattr(_runtime().GraphOptimizationLevel, _LEVELS[self.level])
+        settings.graph_optimization_level = getattr(_runtime().GraphOptimizationLevel, workarounds.LEVELS[self.level])
         settings.enable_cpu_mem_arena = self.arena == "on"
         for key, value in self.entries.items():
             settings.add_session_config_entry(key, value)
@@ -194,6 +192,13 @@ class OnnxRuntime(Adapter):
             said += [found[1] or found[2] for found in map(_VERBOSE_REASON.match, log) if found]
         return "\n".join(line[:300] for line in list(dict.fromkeys(said))[:4]) or None
 
+    def passes(self) -> list[str]:
+        settings = self._settings()
+        settings.log_severity_level = _INFO
+        with listening(self.facts["isolated"]) as log:
+            self._open(settings)
+        return list(dict.fromkeys(re.findall(r"GraphTransformer (\S+) modified: 1", "\n".join(log))))
+
     def reset(self) -> None:
         """An ONNX model has no state."""
 
@@ -234,9 +239,11 @@ def reproducer(options: dict[str, str]) -> str:
             for at, name in enumerate(wanted)
         )
         lines.append(f"providers = {' + '.join(calls)}")
+    if off := workarounds.disabled(options):
+        chosen += f", disabled_optimizers={off!r}"
     return _REPRODUCER.format(
         helper=helper,
-        level=_LEVELS[options.get("level", "all")],
+        level=workarounds.LEVELS[options.get("level", "all")],
         threads=int(options.get("num_threads", 1)),
         entries="".join(f"\n    {line}" for line in lines),
         providers=chosen,
@@ -277,5 +284,8 @@ ENTRY = Entry(
         tells_by_name=_is_shared_out,
         exact_options={"session.x64quantprecision": "1"},
         prefers_unsigned=True,
+        alternatives=workarounds.alternatives,
+        without_passes=workarounds.without_passes,
+        hidden_passes=workarounds.RULES,
     ),
 )

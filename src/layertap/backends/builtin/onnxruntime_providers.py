@@ -109,19 +109,19 @@ def _plugin(runtime: Any, name: str, library: str, settings: dict[str, str]) -> 
     return Provider(short(os.path.basename(name)), settings, True)
 
 
-def session(runtime: Any, model: Any, options: Any, providers: list[Provider]) -> Any:
+def session(runtime: Any, model: Any, options: Any, providers: list[Provider], **keywords: Any) -> Any:
     """Named in a list, a plug-in would leave everything to the CPU without a word."""
     if not any(provider.is_plugin for provider in providers):
         names, settings = [each.name for each in providers], [each.settings for each in providers]
-        return runtime.InferenceSession(model, options, names, settings)
+        return runtime.InferenceSession(model, options, names, settings, **keywords)
     for provider in providers:
         if provider.device is not None:
             options.add_provider_for_devices([provider.device], provider.settings)
         elif not provider.is_plugin and provider.name != CPU:
             options.add_provider(provider.name, provider.settings)
     if not options.has_providers():
-        return runtime.InferenceSession(model, options, [CPU])
-    return runtime.InferenceSession(model, options, enable_fallback=False)
+        return runtime.InferenceSession(model, options, [CPU], **keywords)
+    return runtime.InferenceSession(model, options, enable_fallback=False, **keywords)
 
 
 def assigned(inference: Any, log: list[str]) -> list[tuple[str, str]]:

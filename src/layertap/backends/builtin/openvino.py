@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from layertap.backends.plugin import Adapter, BadOption, Entry
-from layertap.backends.worker.entry import Internals
+from layertap.backends.worker.entry import Alternative, Internals
 
 _SHARERS = ("AUTO", "HETERO")
 #: The operators that take most of a model's time, and the types of the nodes that they become.
@@ -177,6 +177,19 @@ def reproducer(options: dict[str, str]) -> str:
     return _REPRODUCER.format(device=device, properties=properties)
 
 
+def _alternatives(options: dict[str, str]) -> list[Alternative]:
+    found = []
+    if options.get("precision") != "f32":
+        found.append(Alternative((("precision", "f32"),), code="config={'INFERENCE_PRECISION_HINT': 'f32'}"))
+    if options.get("EXECUTION_MODE_HINT") != "ACCURACY":
+        found.append(
+            Alternative((("EXECUTION_MODE_HINT", "ACCURACY"),), code="config={'EXECUTION_MODE_HINT': 'ACCURACY'}")
+        )
+    return found + [Alternative(backend="openvino", code="core.compile_model(path, 'CPU')")] * (
+        options.get("device", "CPU") != "CPU"
+    )
+
+
 ENTRY = Entry(
     name="openvino",
     summary="OpenVINO",
@@ -186,5 +199,5 @@ ENTRY = Entry(
     install='pip install ".[openvino]" in the clone',
     formats=("tflite", "onnx"),
     needs_file=True,
-    internals=Internals(rank=80, infers_shapes=True, times_by_name=True),
+    internals=Internals(rank=80, infers_shapes=True, times_by_name=True, alternatives=_alternatives),
 )

@@ -70,6 +70,10 @@ class Adapter(abc.ABC):
         """The model as the runtime's optimizer left it, for `Internals.survivors`. It needn't hold the weights."""
         return None
 
+    def passes(self) -> list[str]:
+        """The runtime's optimizer passes that change this model, by the names that switch them off."""
+        return []
+
     def precision(self) -> str | None:
         """What the runtime says that it computes float32 layers in, if that is something else."""
         return None

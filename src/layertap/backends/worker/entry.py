@@ -9,6 +9,30 @@ from .adapter import Adapter
 
 
 @dataclass(frozen=True)
+class Alternative:
+    """Another way to run a model, under which a fault may be gone."""
+
+    #: Backend options, on top of the user's; or with `backend`, that one's.
+    pairs: tuple[tuple[str, str], ...] = ()
+    backend: str | None = None
+    #: The same in a program that uses the runtime itself.
+    code: str | None = None
+    #: Whether it leaves out optimizer passes, so that one of those is to blame.
+    skips_passes: bool = False
+
+    @property
+    def options(self) -> dict[str, str]:
+        return dict(self.pairs)
+
+    @property
+    def flags(self) -> str:
+        """As on layertap's command line."""
+        return " ".join(
+            [*[f"-b {self.backend}"] * bool(self.backend), *(f"--backend-option {k}={v}" for k, v in self.pairs)]
+        )
+
+
+@dataclass(frozen=True)
 class Internals:
     """What only our own backends say of themselves. It is not public."""
 
@@ -41,6 +65,12 @@ class Internals:
     exact_options: dict[str, str] | None = None
     #: Whether it is fastest on uint8 activations, so that `quant` should turn int8 ones into those.
     prefers_unsigned: bool = False
+    #: From the user's options, the other ways to run that are worth a try, with the one that changes least first.
+    alternatives: Callable[[dict[str, str]], list[Alternative]] | None = None
+    #: From the user's options and some optimizer passes, the way to run without those.
+    without_passes: Callable[[dict[str, str], list[str]], Alternative] | None = None
+    #: The passes that its adapter's `passes` can't tell of.
+    hidden_passes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

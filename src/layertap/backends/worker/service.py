@@ -73,6 +73,8 @@ class Service:
         if action == "optimized_model":
             content = self.models[handle].optimized_model(request["scratch"])
             return {}, [] if content is None else [content]
+        if action == "passes":
+            return {"passes": self.models[handle].passes()}, []
         if action == "late_layer_seconds":
             return {"seconds": self.models[handle].late_layer_seconds()}, []
         if action == "reset":

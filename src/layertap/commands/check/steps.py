@@ -1,4 +1,4 @@
-"""The steps of a check, for one graph: observe, judge, search, explain."""
+"""The steps of a check, for one graph: observe, judge, search, explain, and seek workarounds."""
 
 import contextlib
 import functools
@@ -53,7 +53,13 @@ def check_live(suspect: Suspect, graph: Graph, subgraph: int, samples: Iterable[
         judgement = judge(graph, observations, rules, functools.partial(second_opinion, suspect, graph))
     fusion = search(suspect, judgement, samples, rules)
     found = [*judgement.faults, *fusion.faults]
+    if not (found and rules.seeks_causes):
+        return CheckedGraph(subgraph, judgement, found, fusion, samples)
     faults, unexplained = _explain(found, unsteady(suspect, graph, found))
+    if rules.seeks_workarounds:
+        from layertap.probing.cure import with_workarounds
+
+        faults = with_workarounds(suspect, judgement, faults, samples, rules)
     return CheckedGraph(subgraph, judgement, faults, fusion, samples, unexplained)
 
 

@@ -4,24 +4,25 @@ import contextlib
 import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from layertap import models
+from layertap.backends.base import Backend
 from layertap.backends.catalog import entry, require_reader
 from layertap.base.errors import InputError
 from layertap.base.files import PathLike, check_writable
 from layertap.base.model_formats import DEFAULT_BACKENDS
 from layertap.commands import parallel
 from layertap.commands.fix.half_precision import HalfPrecision, float_pair
+from layertap.commands.fix.options import FixOptions
 from layertap.commands.fix.proof import Measured, Proof, split
 from layertap.commands.fix.repair import Candidate, Repair, Task
 from layertap.commands.fix.requantizing import Requantizing, quantized_pair
 from layertap.commands.fix.saturation import with_default_kernels
-from layertap.commands.options import SharedOptions
 from layertap.commands.quant.setup import Setup
 from layertap.graph import Graph
 from layertap.inputs import Samples, gather, is_empty, source_files, with_loader, with_shapes
@@ -41,34 +42,28 @@ _CHANCE = 0.02
 _UNLIKE_SAMPLES = "It meets the target on the samples of the search, but not on the others. Give more samples."
 
 
-@dataclass(frozen=True, kw_only=True)
-class FixOptions(SharedOptions):
-    """The keywords of `fix`. Each but `progress` is the command line's option of that name."""
-
-    target: float | None = None
-    integer_only: bool = False
-    fp16: bool = False
-    labels: Any = None
-    #: Called with a few words as each stage begins.
-    progress: Callable[[str], object] | None = None
-
-
 def fix(
     model: PathLike | Graph,
     float_model: PathLike | Graph | None = None,
     inputs: Any = None,
     output: PathLike | None = None,
-    backend: str | None = None,
+    backend: str | Backend | None = None,
     **options: Any,
 ) -> FixResult:
-    """Mend the quantization of `model` by its float twin, or with `fp16` make it float16. It goes to `output`.
+    """Mend the quantization of `model` by its float twin, or with `fp16` make it float16. With neither, rewrite the
+    layers that `backend` gets wrong, or that are wrong in the dump `observed`. It goes to `output`.
 
     `inputs` is as for `check`, and the keywords are the command line's options. Nothing is written unless it is better.
     """
     chosen = FixOptions(**options)
     given = [each for each in (model, float_model) if each is not None]
+    if float_model is None and not chosen.fp16:
+        from layertap.commands.fix.kernels import fix_kernels
+
+        return fix_kernels(model, inputs, _validated(given, inputs, output, chosen), backend, chosen)
     inputs = with_loader(inputs, chosen.loader)
     output = _validated(given, inputs, output, chosen)
+    backend = backend.name if isinstance(backend, Backend) else backend
     graphs = [each if isinstance(each, Graph) else models.load(each, chosen.signature) for each in given]
     names = [each.name if isinstance(each, Graph) else os.fspath(each) for each in given]
     graph, name = graphs[0], entry(backend or DEFAULT_BACKENDS[graphs[0].format]).name
@@ -109,9 +104,16 @@ def _validated(given: list[PathLike | Graph], inputs: Any, output: PathLike | No
         raise InputError(
             "--fp16 starts from the float model alone. Give that as MODEL, without --float or --integer-only."
         )
-    if not (options.fp16 or given[1:]):
-        raise InputError("fix needs to know what to mend. Add --float TWIN for a quantized model, or --fp16.")
-    if is_empty(inputs):
+    is_for_a_runtime = not (options.fp16 or given[1:])
+    if is_for_a_runtime and (options.target is not None or options.jobs):
+        raise InputError(
+            "--target and --jobs are for mending a quantization. Add --float TWIN or --fp16, or leave them out."
+        )
+    if not is_for_a_runtime and (options.observed is not None or options.map is not None):
+        raise InputError(
+            "--observed is for a runtime's faults, and --float and --fp16 for a model's. Mend one at a time."
+        )
+    if is_empty(inputs) and not is_for_a_runtime:
         raise InputError("fix needs real data, as random inputs say nothing about a range. Add -i DATA.")
     if options.target is not None and not 0 < options.target < 200:
         raise InputError(f"--target is {options.target:g}, which is no SQNR to aim for. Give decibels, such as 20.")
@@ -121,7 +123,7 @@ def _validated(given: list[PathLike | Graph], inputs: Any, output: PathLike | No
     listed = inputs.values() if isinstance(inputs, dict) else inputs if isinstance(inputs, list | tuple) else [inputs]
     files = [
         each.origin and each.origin.path if isinstance(each, Graph) else each
-        for each in (*given, *listed, options.labels)
+        for each in (*given, *listed, options.labels, options.observed, options.map)
     ]
     check_writable(output, source_files([os.fspath(each) for each in files if isinstance(each, str | os.PathLike)]))
     return output
@@ -158,7 +160,7 @@ def _attempt(
         return None
     best: tuple[Candidate, Measured] | None = None
     for attempt, margin in enumerate(_MARGINS_DB):
-        say(f"Searching for {result.target_db + margin:g} dB")
+        say(f"Searching for {(result.target_db or 0) + margin:g} dB")
         candidate = repair.candidate(10 ** (-margin / 10))
         after = candidate and proof.of_written(candidate.graph, suffix)
         if candidate and after and (best is None or after.excess < best[1].excess):
@@ -192,7 +194,7 @@ def _no_better(before: Measured | None, after: Measured, result: FixResult) -> s
         if (
             old.sqnr_db is not None
             and new.sqnr_db is not None
-            and new.sqnr_db < min(old.sqnr_db - _BETTER_DB, result.target_db)
+            and new.sqnr_db < min(old.sqnr_db - _BETTER_DB, result.target_db or 0)
         ):
             return f"The edits that help would make the output {new.name!r} worse."
     was, now = before.figures.accuracy, after.figures.accuracy

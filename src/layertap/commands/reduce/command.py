@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +15,10 @@ from layertap.commands.check.job import Job, open_job
 from layertap.commands.check.options import CheckOptions
 from layertap.commands.check.steps import CheckedGraph
 from layertap.commands.check.whole import Checked, check_job
+from layertap.commands.reduce.bug_report import Findings
 from layertap.commands.reduce.folder import Setting, Shown, written
 from layertap.commands.reduce.recorded import Recorded, recorded_case
-from layertap.dialects import draws_random
+from layertap.dialects import dialect, draws_random
 from layertap.graph import Graph
 from layertap.judging.fault import Fault
 from layertap.passes.scramble import scrambled
@@ -91,7 +93,7 @@ def _reproducer(
             if again := reduction.shows(other):
                 case, shown, made.scrambled = other, again, "names" if seed is None else "weights and names"
                 break
-    return _saved(job, device, made, case, shown, folder)
+    return _saved(job, device, made, case, shown, trouble, folder)
 
 
 def _from_dump(
@@ -100,13 +102,39 @@ def _from_dump(
     if isinstance(found, str):
         return replace(made, message=found)
     made = replace(made, layers=fault.indices, operators=[layer.operator for layer in fault.layers])
-    return _saved(job, None, made, *found, folder)
+    return _saved(job, None, made, *found, fault, folder)
 
 
-def _saved(job: Job, device: Device | None, made: Reproducer, case: Case, shown: Shown, folder: Path) -> Reproducer:
+def _saved(
+    job: Job,
+    device: Device | None,
+    made: Reproducer,
+    case: Case,
+    shown: Shown,
+    trouble: Fault | RuntimeFailure,
+    folder: Path,
+) -> Reproducer:
     backend = job.suspect.runtime.backend(job.suspect.backend) if job.options.observed is None else Recorded()
     setting = Setting(backend, job.suspect.options.model_options.get(backend.name, {}), job.options.timeout, device)
     layers = "-".join(map(str, made.blamed[:4]))
     where = f"subgraph-{made.subgraph}-{layers}" if made.subgraph else layers
-    path, message = written(setting, case, shown, made.operators, folder, safe_name(f"{made.kind}-layer-{where}"))
+    path, message = written(
+        setting, case, shown, made.operators, folder, safe_name(f"{made.kind}-layer-{where}"), _known(case, trouble)
+    )
     return replace(made, folder=path, message=message)
+
+
+def _known(case: Case, trouble: Fault | RuntimeFailure) -> Findings:
+    """Nothing was varied, so the condition is all that sets these layers apart from the plainest ones."""
+    layers = dialect(case.graph).grouped(case.graph).operations
+    options = (f"{name}={value}" for layer in layers for name, value in dialect(layer).set_options(layer).items())
+    together = ["only when the layers are fused"] * (isinstance(trouble, Fault) and trouble.kind == "fusion")
+    condition = ", ".join([*dict.fromkeys(tensor.dtype for tensor in case.graph.inputs), *options, *together])
+    if not isinstance(trouble, Fault):
+        return Findings(condition=condition)
+    # A cause may name a tensor, which --scramble is to keep private.
+    names = {tensor.name for tensor in case.graph.tensors()}
+    cause = trouble.cause and re.sub(
+        r"'([^']*)'", lambda found: found[0] if found[1] in names else "a tensor", trouble.cause
+    )
+    return Findings(cause, condition, trouble.workaround_code or trouble.workaround, trouble.optimizers)

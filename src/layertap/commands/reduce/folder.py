@@ -1,4 +1,4 @@
-"""A reproducer's folder: the model, its inputs, the expected values and the script."""
+"""A reproducer's folder: the model, its inputs, the expected values, the script and the report."""
 
 import contextlib
 import itertools
@@ -12,6 +12,7 @@ import numpy as np
 from layertap.backends.base import Backend
 from layertap.base.errors import RuntimeFailure
 from layertap.base.files import scratch_beside, writing
+from layertap.commands.reduce.bug_report import Findings, bug_report
 from layertap.commands.reduce.c_arrays import c_arrays
 from layertap.commands.reduce.recorded import Recorded
 from layertap.commands.reduce.repro_script import MARK, Script
@@ -37,7 +38,7 @@ class Setting:
 
 
 def written(
-    setting: Setting, case: Case, shown: Shown, operators: Sequence[str], parent: Path, stem: str
+    setting: Setting, case: Case, shown: Shown, operators: Sequence[str], parent: Path, stem: str, known: Findings
 ) -> tuple[str | None, str]:
     """The new folder, which appears only once its script has shown the fault; and what the script said."""
     with writing(parent):
@@ -46,11 +47,19 @@ def written(
             scratch.mkdir()
             model = _write_data(setting.backend, case, shown, scratch)
             (scratch / "repro.py").write_text(_script(setting, operators, case, shown, model), "utf-8")
+            files = sorted(path.name for path in scratch.iterdir())
+            (scratch / "report.md").write_text(bug_report(case, shown, _facts(setting), known, files), "utf-8")
             verified, message = _try(setting.backend, scratch, 2 * setting.timeout + 30)
             if not verified:
                 return None, f"the script doesn't show it with the runtime alone ({message})"
             names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
             return str(scratch.rename(next(parent / name for name in names if not (parent / name).exists()))), message
+
+
+def _facts(setting: Setting) -> dict[str, str | None]:
+    # The command that reached it names the user's machines, which a bug report shouldn't.
+    device, backend = replace(setting.device or Device(), remote=None), setting.backend
+    return {"Runtime": f"{backend.name}, {backend.version()}", "Processor": backend.cpu(), "Device": device.describe()}
 
 
 def _write_data(backend: Backend, case: Case, shown: Shown, scratch: Path) -> str:
@@ -72,8 +81,7 @@ def _write_data(backend: Backend, case: Case, shown: Shown, scratch: Path) -> st
 def _script(setting: Setting, operators: Sequence[str], case: Case, shown: Shown, model: str) -> str:
     backend = setting.backend
     what = shown.reason if isinstance(shown, RuntimeFailure) else shown.fault.summary
-    # The command that reached it names the user's machines, which a bug report shouldn't.
-    facts = [backend.version(), backend.cpu(), replace(setting.device or Device(), remote=None).describe()]
+    facts = [backend.version(), *[*_facts(setting).values()][1:]]
     script = Script(
         f"{' + '.join(operators)} on {backend.name} ({'; '.join(filter(None, facts))}): {' '.join(what.split())}.",
         backend.reproducer(setting.options).rstrip(),

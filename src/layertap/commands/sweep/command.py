@@ -11,8 +11,10 @@ from typing import Any
 from layertap import models
 from layertap.backends.base import Backend
 from layertap.backends.catalog import open_backend
+from layertap.backends.worker.entry import Alternative
 from layertap.base.errors import InputError, LinkError, RuntimeFailure
 from layertap.base.files import safe_name
+from layertap.commands.reduce.bug_report import Findings
 from layertap.commands.reduce.folder import Setting, written
 from layertap.commands.sweep import plan
 from layertap.commands.sweep.findings import findings
@@ -21,6 +23,8 @@ from layertap.commands.sweep.probing import Prober
 from layertap.commands.sweep.table import table
 from layertap.dialects import constant_layers, dialect
 from layertap.graph import Graph
+from layertap.probing.smallest_case import Case
+from layertap.probing.workarounds import workarounds
 from layertap.results.check import Device, Failure
 from layertap.results.loading import load_result
 from layertap.results.sweep import SweepFinding, SweepResult
@@ -58,6 +62,8 @@ def sweep(backend: str | Backend, **options: Any) -> SweepResult:
         prober = Prober(inquiry.bench, ledger, chosen, model, time.monotonic())
         _run(prober, inquiry, result)
         found = findings(inquiry.troubles, earlier)
+        if not (result.failure or result.interrupted):
+            _seek_workarounds(result, inquiry.bench, found)
         _assemble(result, prober, inquiry, [finding for finding, _ in found])
         if chosen.output is not None and not result.failure:
             _write_folders(
@@ -96,6 +102,23 @@ def _run(prober: Prober, inquiry: Inquiry, result: SweepResult) -> None:
         pass
     except (LinkError, RuntimeFailure) as error:
         result.failure = Failure("crashed", str(error))
+
+
+def _seek_workarounds(result: SweepResult, bench: Bench, found: Sequence[tuple[SweepFinding, Trouble]]) -> None:
+    """Among the runtime's own settings. That another runtime is right is no news to one who sweeps this one."""
+    try:
+        for finding, trouble in (each for each in found if each[1].symptom.trial.wrong):
+            case = trouble.symptom.trial.case
+
+            def cures(setting: Alternative, case: Case = case) -> bool:
+                other = replace(bench, options={**bench.options, **setting.options})
+                return not setting.backend and other.alone(case).status == "right"
+
+            if cure := next(workarounds(bench.backend, bench.options, case.graph, cures), None):
+                finding.optimizers = list(cure.optimizers)
+                finding.workaround, finding.workaround_code = cure.setting.flags, cure.setting.code
+    except KeyboardInterrupt:
+        result.interrupted = True
 
 
 def _assemble(result: SweepResult, prober: Prober, inquiry: Inquiry, found: Sequence[SweepFinding]) -> None:
@@ -146,9 +169,12 @@ def _write_folders(
                 continue
             shown = trial.wrong or RuntimeFailure(result.backend, trial.status, trial.reason)
             names = "-".join(name.rpartition(".")[2] for name in finding.operators[:3])
+            known = Findings(
+                finding.cause, finding.condition, finding.workaround_code or finding.workaround, finding.optimizers
+            )
             stem = safe_name(f"{finding.kind}-{names}-{finding.types[0]}")
             finding.folder, message = written(
-                setting, trial.case, shown, trouble.symptom.operators, Path(options.output or ""), stem
+                setting, trial.case, shown, trouble.symptom.operators, Path(options.output or ""), stem, known
             )
             finding.no_folder = None if finding.folder else message
     except KeyboardInterrupt:

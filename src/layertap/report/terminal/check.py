@@ -12,6 +12,7 @@ from layertap.base.wording import ranges
 from layertap.report.terminal.placement import idle, ran_on, sharing
 from layertap.report.text import count, fed, names, number, plain, short, table, where
 from layertap.results.check import MISPRINTED, MISPRINTED_INPUT, CheckResult, Finding, LayerResult, Region
+from layertap.results.sweep import SweepFinding
 
 _MOST_FINDINGS, _MOST_LINES = 20, 6
 _TITLES = {
@@ -67,6 +68,11 @@ def _amount(value: float | None, unit: str) -> str:
     return number(value) + (f" step{'' if value == 1 else 's'}" if unit == "steps" and value is not None else "")
 
 
+def cure(finding: Finding | SweepFinding) -> dict[str, str | None]:
+    passes = ", ".join(finding.optimizers)
+    return {"optimizer": passes or None, "workaround": finding.workaround, "in code": finding.workaround_code}
+
+
 def described(finding: Finding, layers: list[LayerResult], result: CheckResult) -> tuple[str, dict[str, str | None]]:
     last = layers[-1]
     operators = short(" + ".join(layer.operator for layer in layers))
@@ -74,6 +80,7 @@ def described(finding: Finding, layers: list[LayerResult], result: CheckResult) 
         "found": finding.summary,
         "cause": finding.cause,
         "pattern": finding.pattern,
+        **cure(finding),
         "output": ", ".join(short(name) for name in last.tensors[:3]),
     }
     rows["options"] = short(", ".join(f"{name}={value}" for name, value in last.options.items()), 200)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from layertap.base.wording import ranges
+from layertap.report.terminal.check import cure
 from layertap.report.text import count, plain, short, table
 from layertap.results.sweep import Cell, SweepFinding, SweepResult
 
@@ -27,7 +28,7 @@ def render(result: SweepResult, verbose: bool = False) -> str:
             )
         )
         if verbose or not finding.known:
-            lines += [*(f"  {label:<9} {short(text, 240)}" for label, text in rows.items() if text), ""]
+            lines += [*(f"  {label:<10} {short(text, 240)}" for label, text in rows.items() if text), ""]
     lines += [""] * (lines[-1] != "")
     for format in dict.fromkeys(cell.format for cell in result.table):
         lines += _table([cell for cell in result.table if cell.format == format], verbose)
@@ -50,6 +51,7 @@ def described(finding: SweepFinding) -> tuple[str, dict[str, str | None]]:
         "when": finding.condition,
         "cause": finding.cause,
         "pattern": finding.pattern,
+        **cure(finding),
         "layers": ranges(finding.layers) if finding.layers else None,
         "smallest": finding.smallest,
         "found": " ".join(finding.summary.split()),
