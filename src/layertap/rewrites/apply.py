@@ -12,6 +12,7 @@ from layertap.rewrites.site import Rewrite, Site
 
 #: Each new layer may round once more, and a rewrite has a few.
 _MORE_ROUNDINGS = 4
+_ENOUGH_VALUES, _MOST_EXAMPLES = 256, 16
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,11 @@ def applied(rewrite: Rewrite, graph: Graph, name: str, values: Mapping[str, Arra
     site = Site(
         graph,
         layer,
-        {tensor: values[tensor.name] for tensor in layer.operands if tensor.name in values and not tensor.constant},
+        {
+            tensor: values[tensor.name]
+            for tensor in (*layer.operands, *layer.outputs)
+            if tensor.name in values and not tensor.constant
+        },
     )
     try:
         made = rewrite.function(site)
@@ -90,7 +95,9 @@ def _examples(change: Applied, other_sizes: bool) -> Iterator[dict[Tensor, Array
     random = np.random.default_rng(0)
     if not other_sizes:
         yield own
-    for reach in (1, 8):
+    smallest = min((values.size for values in own.values()), default=1)
+    # On a few values, two different layers may agree by chance.
+    for turn in range(min(_MOST_EXAMPLES, 2 + _ENOUGH_VALUES // max(1, smallest))):
         given = dict(own)
         for tensor, values in own.items():
             grows = tensor.dynamic_axes if tensor.rank_known else range(values.ndim)
@@ -99,7 +106,7 @@ def _examples(change: Applied, other_sizes: bool) -> Iterator[dict[Tensor, Array
                 given[tensor] = np.asarray(random.integers(*limits(tensor.dtype), shape, endpoint=True)).astype(
                     values.dtype
                 )
-            elif tensor.is_float and values.size > 4:
-                size = reach * float(np.abs(values[np.isfinite(values)]).max(initial=0) or 1)
-                given[tensor] = tensor.stored(random.uniform(-size * bool((values < 0).any()), size, shape))
+            elif tensor.is_float and (values.size > 4 or tensor is change.old.operands[0]):
+                size = 8 ** (turn % 2) * max(1.0, float(np.abs(values[np.isfinite(values)]).max(initial=0)))
+                given[tensor] = tensor.stored(np.asarray(random.uniform(-size, size, shape)))
         yield given

@@ -19,13 +19,13 @@ class Site:
     """A rewrite adds layers here, and returns what stands for the layer's outputs. Shapes come from running them."""
 
     def __init__(self, graph: Graph, layer: Layer, values: Mapping[Tensor, Array]) -> None:
-        """`values` holds an example of each of the layer's inputs."""
+        """`values` holds an example of each of the layer's inputs and outputs."""
         self.graph, self.layer, self.options = graph, layer, layer.options
         self.operator, self.output = layer.operator, layer.outputs[0]
         #: With room for the optional ones that are left out.
         self.inputs: list[Any] = [*layer.inputs, None, None, None]
         self.layers: list[Layer] = []
-        self.values = {tensor: values[tensor] for tensor in layer.operands if tensor in values}
+        self.values = dict(values)
         self._names = {tensor.name for tensor in graph.tensors()}
 
     def value(self, tensor: Tensor) -> Array:
@@ -62,7 +62,7 @@ class Site:
             layer.version = self.opset
         first = layer.operands[0]
         scale = (None if dtype else first.quantization) if quantization is SAME else quantization
-        return self._added(layer, [Tensor("", (), dtype or first.dtype, scale)])[0]
+        return self.added(layer, [Tensor("", (), dtype or first.dtype, scale)])[0]
 
     def again(self, inputs: Sequence[Tensor | None], like: Sequence[Tensor] = (), **options: Any) -> list[Tensor]:
         """The layer itself, on other inputs, with outputs `like` these. An option of None is left out."""
@@ -70,9 +70,10 @@ class Site:
         while len(given) > len(self.layer.inputs) and given[-1] is None:
             given.pop()
         changed = {name: value for name, value in (self.options | options).items() if value is not None}
-        return self._added(self.layer.copy(inputs=given, options=changed, index=None), like or self.layer.outputs)
+        return self.added(self.layer.copy(inputs=given, options=changed, index=None), like or self.layer.outputs)
 
-    def _added(self, layer: Layer, like: Sequence[Tensor]) -> list[Tensor]:
+    def added(self, layer: Layer, like: Sequence[Tensor]) -> list[Tensor]:
+        """A layer that reads this site's tensors, with new outputs of the types of those that they are `like`."""
         layer.outputs = [Tensor(self._name(), (), each.dtype, each.quantization) for each in like]
         layer.name = layer.outputs[0].name
         results = [each.stored for each in Evaluator().expect(layer, self.values)]

@@ -83,10 +83,14 @@ def as_gather(site: Site) -> Made:
         return None
     size = site.value(x).size
     cells = np.arange(size).reshape(site.shape(x))
-    # With two numberings, a cell that is filled in is the one that stays the same.
-    first, second = _on(site, cells * 1.0), _on(site, cells + 1.0 * size)
+    # With a second numbering that runs backwards, a cell that is filled in stays the same, and a maximum is no move.
+    first, second = _on(site, cells * 1.0), _on(site, 2.0 * size - cells)
     is_filled = first == second
-    if first.size > _MOST_INDICES or np.unique(first[is_filled]).size > 1 or (second - first != size)[~is_filled].any():
+    if (
+        first.size > _MOST_INDICES
+        or np.unique(first[is_filled]).size > 1
+        or (second + first != 2 * size)[~is_filled].any()
+    ):
         return None
     reshape, concat = ("Reshape", "Concat") if site.graph.format == "onnx" else ("RESHAPE", "CONCATENATION")
     flat = site.add(reshape, x, [size])

@@ -160,7 +160,10 @@ def _tabulated(exact: Callable[[Array], Exact], x: Array, call: Call) -> Exact:
     if source.dtype != "int16" or source.quantization is None or target.quantization is None:
         return result
     width = 2**16 // TABLE_SEGMENTS
-    real = np.nan_to_num(exact(source.real(np.arange(-(2**15), 2**15 + 1))).value, posinf=0, neginf=0)
+    real = exact(source.real(np.arange(-(2**15), 2**15 + 1))).value
+    # No line follows a curve from its pole, so the entry there may be anything.
+    from_a_pole = np.isinf(real[:-1:width]) * 2.0**16
+    real = np.nan_to_num(real, posinf=0, neginf=0)
     curve, knots = target.steps(real), np.arange(0, real.size, width)
 
     def gap(values: Array) -> Array:
@@ -169,7 +172,7 @@ def _tabulated(exact: Callable[[Array], Exact], x: Array, call: Call) -> Exact:
 
     # Entries are fitted to the function before they are saturated.
     unsaturated = gap(real / target.quantization.scale[0]) * (np.diff(curve[knots]) != 0)
-    gaps = np.pad(np.maximum(gap(curve), unsaturated), 1)
+    gaps = np.pad(np.maximum.reduce([gap(curve), unsaturated, from_a_pole]), 1)
     # Each entry is shifted to halve its segment's error, which spreads that error to the neighbours.
     gaps = np.maximum.reduce([gaps[:-2], gaps[1:-1], gaps[2:]])
     # The table spans 65,535 steps and is read as 65,536, which moves both its input and its output by up to a step.

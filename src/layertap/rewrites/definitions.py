@@ -1,0 +1,142 @@
+"""An operator written out in the simpler ones that define it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from layertap.dialects.onnx import TYPE_CODES
+from layertap.dialects.quantized import plain
+from layertap.graph import Graph, Tensor, input_layer, output_layer
+from layertap.rewrites.site import Made, Site, rewrite
+
+_CLAMPS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_0_TO_1": (0, 1), "RELU_N1_TO_1": (-1, 1)}
+#: The parameters of a fused activation, as its own operator calls them.
+_PARAMETERS = {"HardSigmoid": ("alpha", "beta"), "Selu": ("alpha", "gamma")}
+
+
+@rewrite(52, "is written out as the standard defines it", "ignores|instead|float64|exp")
+def standard_body(site: Site) -> Made:
+    """ONNX gives many operators a body of simpler ones."""
+    if site.graph.format != "onnx" or "." in site.operator or site.layer.subgraphs or not (body := _body(site)):
+        return None
+    names = {tensor.name: tensor for tensor in site.layer.operands}
+    ours: dict[Tensor, Tensor] = {tensor: names[tensor.name] for tensor in body.inputs}
+    for layer in body.operations:
+        if layer.operator == site.operator or layer.subgraphs:
+            return None
+        inputs = [each and (ours.get(each) or site.constant(each.data, each.dtype)) for each in layer.inputs]
+        outputs = site.added(layer.copy(inputs=inputs, source=None, index=None), layer.outputs)
+        ours.update(zip(layer.outputs, outputs, strict=True))
+    return [ours[tensor] for tensor in body.outputs]
+
+
+def _body(site: Site) -> Graph | None:
+    from onnx import checker, inliner, load_from_string
+
+    from layertap.models import onnx as files
+
+    layer = site.layer
+    moving = [
+        Tensor(each.name, site.shape(each), each.dtype) for each in dict.fromkeys(layer.operands) if not each.constant
+    ]
+    by_name = {tensor.name: tensor for tensor in moving}
+    alone = layer.copy(inputs=[each and by_name.get(each.name, each) for each in layer.inputs])
+    graph = Graph([*map(input_layer, moving), alone, *map(output_layer, alone.outputs)], format="onnx")
+    try:
+        proto = load_from_string(files.write(graph)[0])
+        inlined = inliner.inline_selected_functions(proto, [("", site.operator)], inline_schema_functions=True)
+    except (RuntimeError, TypeError, checker.ValidationError):
+        # It has no body for this opset, or this release of onnx can't expand one.
+        return None
+    return files.read(inlined.SerializeToString(), Path("body.onnx"))
+
+
+@rewrite(25, "has its fused activation as a layer of its own", "activation")
+def unfused(site: Site) -> Made:
+    name, options = site.operator.removeprefix("com.microsoft.Fused"), dict(site.options)
+    if name == site.operator or name not in ("Gemm", "Conv") or site.inputs[3]:
+        return None
+    activation, values = options.pop("activation", "Identity"), options.pop("activation_params", ())
+    given = {
+        key.removeprefix("activation_"): options.pop(key) for key in list(options) if key.startswith("activation_")
+    }
+    y = site.add(name, *site.layer.inputs, **options)
+    if activation == "Clip":
+        return site.add("Clip", y, *(np.array(each, y.dtype) for each in values))
+    return site.add(activation, y, **given, **dict(zip(_PARAMETERS.get(activation, ("alpha",)), values, strict=False)))
+
+
+@rewrite(58, "is computed in float32, between DequantizeLinear and QuantizeLinear", "wrap|truncat|zero point")
+def quantized_as_float(site: Site) -> Made:
+    operator, operands = plain(site.layer, copies=True)
+    scales = site.output.quantization
+    if (
+        site.graph.format != "onnx"
+        or operator == site.operator
+        or operator == "Where"
+        or not scales
+        or site.options.get("channels_last")
+    ):
+        return None
+
+    def parameters(tensor: Tensor) -> list[Any]:
+        assert tensor.quantization
+        shape = () if tensor.quantization.per_tensor else (-1,)
+        return [
+            tensor.quantization.scale.reshape(shape),
+            tensor.quantization.zero_point.astype(tensor.dtype).reshape(shape),
+        ]
+
+    inputs = []
+    for described, own in zip(operands, plain(site.layer)[1], strict=True):
+        if not (described and own and described.quantization):
+            return None
+        stored = site.constant(own.data, own.dtype) if own.constant else own
+        axis: Any = {} if described.quantization.per_tensor else {"axis": described.quantization.axis}
+        inputs.append(site.add("DequantizeLinear", stored, *parameters(described), dtype="float32", **axis))
+    options = {name: value for name, value in site.options.items() if name not in ("channels_last", "opset")}
+    y = site.add(operator, *inputs, **options)
+    return site.add("QuantizeLinear", y, *parameters(site.output), dtype=site.output.dtype, quantization=scales)
+
+
+@rewrite(54, "is written out as a product of dequantized matrices")
+def integer_product_as_float(site: Site) -> Made:
+    def real(stored: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+        x, *rest = (
+            site.add("Cast", each, dtype=scale.dtype, to=TYPE_CODES[scale.dtype]) for each in (stored, zero) if each
+        )
+        return site.add("Mul", site.add("Sub", x, *rest) if rest else x, scale)
+
+    if site.operator != "com.microsoft.MatMulIntegerToFloat":
+        return None
+    a, b, a_scale, b_scale, a_zero, b_zero, bias = site.inputs[:7]
+    y = site.add("MatMul", real(a, a_scale, a_zero), real(b, b_scale, b_zero))
+    return site.add("Add", y, bias) if bias else y
+
+
+@rewrite(54, "is written out as a root of a mean square", "epsilon")
+def root_mean_square(site: Site) -> Made:
+    x, scale = site.inputs[:2]
+    if site.operator != "SimplifiedLayerNormalization" or len(site.layer.outputs) > 1:
+        return None
+    axes = list(range(len(site.shape(x)))[site.options.get("axis", -1) :])
+    squares = site.add("Mul", x, x)
+    mean = (
+        site.add("ReduceMean", squares, axes) if site.opset >= 18 else site.add("ReduceMean", squares, axes=tuple(axes))
+    )
+    root = site.add("Sqrt", site.add("Add", mean, site.filled((), site.options.get("epsilon", 1e-5), x)))
+    return site.add("Mul", site.add("Div", x, root), scale)
+
+
+@rewrite(46, "is written out as maxima and minima", "alpha|instead")
+def piecewise(site: Site) -> Made:
+    x = site.inputs[0]
+    if site.operator in _CLAMPS:
+        for operator, bound in zip(("MAXIMUM", "MINIMUM"), _CLAMPS[site.operator], strict=True):
+            x = x if bound is None else site.add(operator, x, site.filled((), bound, x))
+        return x
+    if site.operator not in ("PRELU", "LEAKY_RELU") or not x.is_float:
+        return None
+    slope, zero = site.inputs[1] or site.filled((), site.options["alpha"], x), site.filled((), 0, x)
+    return site.add("ADD", site.add("MAXIMUM", x, zero), site.add("MUL", site.add("MINIMUM", x, zero), slope))

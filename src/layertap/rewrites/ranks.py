@@ -1,0 +1,39 @@
+"""A layer on the rank that its kernels are written for. GPUs hold every tensor as a batch of pictures."""
+
+import math
+
+from layertap.dialects import dialect
+from layertap.graph import Tensor
+from layertap.rewrites.site import Made, Site, rewrite
+
+_ALONG_THE_LAST_AXIS = ("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION", "PRELU", "FLOOR_DIV", "FLOOR_MOD", "POW")
+
+
+def _shaped(site: Site, tensor: Tensor, shape: list[int]) -> Tensor:
+    if tensor.constant:
+        return site.constant(site.value(tensor).reshape(shape), tensor.dtype, tensor.quantization)
+    return site.add("RESHAPE", tensor, shape)
+
+
+@rewrite(48, "gets its operands with four axes", "first value|first slice")
+def four_axes(site: Site) -> Made:
+    is_free = dialect(site.layer).is_elementwise(site.layer) or site.operator in (*_ALONG_THE_LAST_AXIS, "PAD")
+    if site.graph.format != "tflite" or not is_free or not 0 < len(shape := site.shape(site.output)) < 4:
+        return None
+    data = site.layer.operands[: 1 if site.operator == "PAD" else None]
+    inputs = [_shaped(site, each, [*[1] * (4 - len(site.shape(each))), *site.shape(each)]) for each in data]
+    if site.operator == "PAD":
+        inputs.append(site.constant([[0, 0]] * (4 - len(shape)) + site.value(site.inputs[1]).tolist()))
+    return site.add("RESHAPE", site.again(inputs)[0], list(shape))
+
+
+@rewrite(28, "gets its input as a matrix", "keep_num_dims")
+def two_axes(site: Site) -> Made:
+    x, weights = site.inputs[:2]
+    if site.operator != "FULLY_CONNECTED" or len(site.shape(x)) < 3:
+        return None
+    depth = site.shape(weights)[-1]
+    (y,) = site.again(
+        [_shaped(site, x, [math.prod(site.shape(x)) // depth, depth]), *site.inputs[1:]], keep_num_dims=False
+    )
+    return site.add("RESHAPE", y, list(site.shape(site.output))) if site.options["keep_num_dims"] else y
