@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import against
+import causes
 import diff
 import fix
 import modern
@@ -25,7 +26,7 @@ PARTS = {
 
 
 def _arguments() -> argparse.Namespace:
-    known = [*(name for names in PARTS.values() for name in names), "modern", "fix", "diff", "sweep"]
+    known = [*(name for names in PARTS.values() for name in names), "modern", "fix", "diff", "sweep", "causes"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(known)}; by default all")
     parser.add_argument("--shared", type=Path, default=Path(__file__).resolve().parents[2] / "shared")
@@ -58,6 +59,8 @@ def _beside_peers(arguments: argparse.Namespace) -> None:
         diff.run(shared, arguments.modern, arguments.rounds)
     if not arguments.jobs or "sweep" in arguments.jobs:
         sweep.run()
+    if not arguments.jobs or "causes" in arguments.jobs:
+        causes.run(shared, arguments.rounds)
 
 
 def main() -> None:

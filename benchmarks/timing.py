@@ -44,13 +44,13 @@ def _resident(pid: int | str) -> int:
         return 0
 
 
-def megabytes(command: Command, statuses: Sequence[int] = (0,)) -> float:
+def megabytes(command: Command, statuses: Sequence[int] = (0,), every: float = 0.004) -> float:
     """The peak of the resident memory of the process and all below it, mapped files included. Linux only."""
     process, peak = start(command), 0
     while process.poll() is None:
         peak = max(peak, _resident(process.pid))
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(0.004)
+            process.wait(every)
     _require(process.returncode, command, statuses)
     return peak * os.sysconf("SC_PAGESIZE") / 2**20
 

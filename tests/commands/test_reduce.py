@@ -104,3 +104,19 @@ def test_a_healthy_model_leaves_nothing(cli, tmp_path):
     lt.save(chain("ABS"), tmp_path / "m.tflite")
     assert "Nothing to reduce" in cli("reduce", "m.tflite", "-o", "out", status=3).stdout
     assert not Path(tmp_path / "out").exists()
+
+
+def test_the_text_for_a_tracker_has_what_a_maintainer_asks_for(shared, cli, tmp_path):
+    folder = shared / "faults/ort-transpose-matvec-fusion"
+    result = cli(
+        "reduce", folder / "model.onnx", "-i", folder / "inputs.npz", "-o", "out", "--json", "-", status=0
+    ).json()
+    text = (tmp_path / result["reproducers"][0]["folder"] / "report.md").read_text()
+    assert text.startswith("# `Transpose + MatMul` gives a wrong result")
+    for words in (
+        result["check"]["runtime"],
+        "the transposition is lost",
+        "MatmulTransposeFusion",
+        "| Expected | Observed |",
+    ):
+        assert words in text

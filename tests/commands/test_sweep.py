@@ -41,7 +41,7 @@ def test_healthy_operators_raise_no_alarm(backend):
 def test_findings_folders_reports_and_known_faults(cli, tmp_path):
     arguments = "sweep", "-b", "litert-ref", "--operators", "matrix_diag,FLOOR", "--probes", 80
     done = cli(*arguments, "-o", "found", "--json", "r.json", "--junit", "r.xml", "--html", "r.html", status=1)
-    assert "cause     pads with 0 instead of the zero point" in done.stdout and "FAULT: 1 fault." in done.stdout
+    assert "cause      pads with 0 instead of the zero point" in done.stdout and "FAULT: 1 fault." in done.stdout
     assert ["MATRIX_DIAG", "ok", "WRONG", "ok"] in [line.split() for line in done.stdout.splitlines()]
     written = json.loads((tmp_path / "r.json").read_text())
     (finding,) = written["findings"]

@@ -1,0 +1,96 @@
+"""The wider kinds of mistake, each made with plain NumPy, at other sizes than any recorded fault has."""
+
+import numpy as np
+import pytest
+from convolution import Conv
+
+import layertap as lt
+
+
+def finding(folder, model, **values):
+    np.savez(folder / "dump.npz", **values)
+    (found,) = lt.check(model, observed=folder / "dump.npz").findings
+    return found
+
+
+def one_layer(operator, x, *constants, **options):
+    build = lt.Builder()
+    build.output(build.layer(operator, build.input("x", x.shape, x.dtype.name), *constants, name="y", **options))
+    return build.graph()
+
+
+def only(cells, wrong, right):
+    right[cells] = wrong[cells]
+    return right
+
+
+OF_A_CONVOLUTION = {
+    "writes its output shifted: 2 rows late": lambda c: np.roll(c.steps(), 2, 1),
+    "writes its output shifted: 1 row early and 1 column late": lambda c: np.roll(c.steps(), (-1, 1), (1, 2)),
+    "multiplies its result by 0.5, as a shift that is off by 1 would": lambda c: c.steps(sums=lambda sums: sums / 2),
+    "multiplies its result by 0.83": lambda c: c.steps(sums=lambda sums: sums * 0.83),
+    "skips the bias, only in its last row": lambda c: only(
+        np.s_[:, -1], c.steps(sums=lambda sums: sums - c.bias), c.steps()
+    ),
+    "ignores the input's zero point, only in its last block of 16 channels": lambda c: only(
+        np.s_[..., 16:], c.steps(zero=0, fill=0), c.steps()
+    ),
+}
+
+
+@pytest.mark.parametrize("cause", OF_A_CONVOLUTION)
+def test_of_a_convolution(tmp_path, cause):
+    conv = Conv()
+    found = conv.finding(tmp_path, OF_A_CONVOLUTION[cause](conv))
+    assert cause in found.cause
+
+
+def test_two_mistakes_at_once(tmp_path):
+    conv = Conv()
+    cause = conv.finding(tmp_path, conv.steps(pads=(1, 0), sums=lambda sums: sums - conv.bias)).cause
+    assert set(cause.split(", and ")) == {"pads on the other side", "skips the bias"}
+
+
+def test_products_that_saturate_in_pairs(tmp_path):
+    generator, build = np.random.default_rng(0), lt.Builder()
+    x, w = (generator.integers(-127, 128, shape).astype(np.int8) for shape in ((6, 30), (11, 30)))
+    data = build.input("x", x.shape, "int8", lt.Quantization(0.1, -128))
+    weights = build.constant(w, quantization=lt.Quantization(0.01))
+    build.output(build.layer("FULLY_CONNECTED", data, weights, name="y", quantization=lt.Quantization(2.0)))
+    pairs = ((x[:, None].astype(int) + 128) * w).reshape(6, 11, 15, 2).sum(-1)
+    y = np.rint(np.clip(pairs, -32768, 32767).sum(-1) * 0.001 / 2).clip(-128, 127).astype(np.int8)
+    assert "each pair of products in 16 bits" in finding(tmp_path, build.graph(), x=x, y=y).cause
+
+
+def test_integers_that_pass_through_a_float(tmp_path):
+    x = np.random.default_rng(0).integers(2**25, 2**29, 20).astype(np.int32)
+    found = finding(tmp_path, one_layer("NEG", x), x=x, y=-x.astype(np.float32).astype(np.int32))
+    assert found.cause == "passes its integers through float32"
+
+
+def test_an_unstable_formula(tmp_path):
+    x = np.random.default_rng(0).uniform(60, 100, (5, 7)).astype(np.float32)
+    with np.errstate(all="ignore"):
+        y = np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+    assert "without taking off the largest" in finding(tmp_path, one_layer("SOFTMAX", x, beta=1.0), x=x, y=y).cause
+
+
+@pytest.mark.parametrize("epsilon", [0.001, 0.037])
+def test_an_epsilon_is_solved_for(tmp_path, epsilon):
+    onnx_models = pytest.importorskip("onnx_models")
+    x, gain = onnx_models.floats(3, 24) / 4, onnx_models.floats(24)
+    text = "(float[3,24] x) => (float[3,24] y) { y = LayerNormalization(x, gain) }"
+    y = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + np.float32(epsilon)) * gain
+    found = finding(tmp_path, onnx_models.save(tmp_path / "m.onnx", text, gain=gain), x=x, y=y)
+    assert found.cause == f"uses epsilon={epsilon} instead of 1e-05"
+
+
+def test_a_causal_mask_in_the_other_corner(tmp_path):
+    onnx_models = pytest.importorskip("onnx_models")
+    q, k, v = (onnx_models.floats(1, 2, length, 4, seed=seed) for seed, length in enumerate((3, 7, 7)))
+    text = """(float[1,2,3,4] q, float[1,2,7,4] k, float[1,2,7,4] v) => (float[1,2,3,4] y) {
+        y = Attention <is_causal = 1> (q, k, v) }"""
+    powers = np.exp(q @ k.swapaxes(-1, -2) / 2) * np.tri(3, 7, 4, np.float32)
+    y = powers / powers.sum(-1, keepdims=True) @ v
+    found = finding(tmp_path, onnx_models.save(tmp_path / "m.onnx", text, 23), q=q, k=k, v=v, y=y)
+    assert found.cause == "aligns its causal mask to the bottom right"

@@ -1,0 +1,61 @@
+"""Rewrites on generated layers: none may raise, and only what means the same is taken."""
+
+import random
+
+import numpy as np
+import pytest
+
+import layertap as lt
+from layertap.commands.fix.choosing import example
+from layertap.generators.tflite import CASES, Maker
+from layertap.rewrites.apply import applied, is_equivalent
+from layertap.rewrites.site import REWRITES, Rewrite
+
+from helpers import run
+
+
+def convolution(**options):
+    build, weights = lt.Builder(), np.random.default_rng(0).normal(size=(3, 3, 3, 2)).astype("f")
+    build.output(build.layer("CONV_2D", build.input("x", (1, 6, 6, 2)), weights, np.ones(3, "f"), name="y", **options))
+    return build.graph()
+
+
+WRONG = {
+    "drops the activation": lambda site: site.again(site.inputs, fused_activation_function="NONE"),
+    "has another shape": lambda site: site.again(site.inputs, padding="VALID"),
+    "is right only for small values": lambda site: site.again(site.inputs, fused_activation_function="RELU"),
+}
+
+
+@pytest.mark.parametrize("words", WRONG)
+def test_a_rewrite_that_means_something_else_is_refused(words):
+    graph = convolution(fused_activation_function="RELU6")
+    values = example(graph, {"x": np.zeros((1, 6, 6, 2), "f")})
+    assert is_equivalent(applied(Rewrite(lambda site: site.again(site.inputs), "", ""), graph, "y", values))
+    assert not is_equivalent(applied(Rewrite(WRONG[words], words, ""), graph, "y", values))
+
+
+def test_every_rewrite_of_generated_layers_survives_its_file(tmp_path):
+    used = set()
+    for operator in sorted(CASES):
+        made = Maker(operator, random.Random(operator).randint)
+        if not made.graph.operations[-1].outputs:
+            continue
+        name, values = made.graph.operations[-1].outputs[0].name, example(made.graph, made.feeds)
+        for rewrite in REWRITES:
+            change = applied(rewrite, made.graph, name, values)
+            if change and is_equivalent(change):
+                used.add(rewrite)
+                lt.save(change.graph, tmp_path / "m.circle")
+                given, read = (
+                    run(each, "reference", made.feeds) for each in (made.graph, lt.load(tmp_path / "m.circle"))
+                )
+                assert {key: each.shape for key, each in read.items()} == {
+                    key: each.shape for key, each in given.items()
+                }
+                for key, right in given.items():
+                    step = 1 if right.dtype.kind in "iu" else 1e-4 * np.abs(right[np.isfinite(right)]).max(initial=1)
+                    np.testing.assert_allclose(
+                        read[key] * 1.0, right * 1.0, atol=step, err_msg=f"{operator} {rewrite.words}"
+                    )
+    assert len(used) > 12
