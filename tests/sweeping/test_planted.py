@@ -1,7 +1,5 @@
 """The reference behind a planted fault gives that fault, with its condition, and no other."""
 
-import os
-import signal
 from dataclasses import replace
 
 import numpy as np
@@ -106,10 +104,10 @@ def test_many_probes_share_one_load():
 def test_ctrl_c_reports_what_was_found():
     def tell(doing):
         if " probes" in doing and int(doing.split()[1].replace(",", "")) > 100:
-            os.kill(os.getpid(), signal.SIGINT)
+            raise KeyboardInterrupt
 
     suspect = planted("FULLY_CONNECTED", lambda layer: layer.inputs[2], without_bias)
-    result = lt.sweep(suspect, operators="FULLY_CONNECTED", seconds=600, progress=tell)
+    result = lt.sweep(suspect, operators="FULLY_CONNECTED", seconds=60, progress=tell)
     assert result.interrupted and result.tried < 200
     assert [finding.cause for finding in result.findings] == ["skips the bias"]
 

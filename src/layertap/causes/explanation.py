@@ -24,11 +24,15 @@ _MOST_NAMED = 4
 
 
 def explain(
-    faults: Sequence[Fault], unsteady: Collection[Tensor], suspected: Collection[str] = ()
+    faults: Sequence[Fault],
+    unsteady: Collection[Tensor],
+    suspected: Collection[str] = (),
+    most: int | None = _MOST_NAMED,
 ) -> tuple[list[Fault], int]:
     """The faults with their causes, and for how many there was no time.
 
     `unsteady` tensors differ from run to run. The runtime is known to make the `suspected` mistakes elsewhere.
+    A cause names the `most` mistakes that fit, or with None all.
     """
     deadline = time.monotonic() + PATIENCE
     explained, left_out, views = [], 0, 0
@@ -36,7 +40,7 @@ def explain(
         if fault.evidence:
             in_time = time.monotonic() <= deadline
             fault = _explained(
-                fault, fault.evidence, unsteady, suspected, with_view=views < FAULT_VIEWS, with_cause=in_time
+                fault, fault.evidence, unsteady, suspected, most, with_view=views < FAULT_VIEWS, with_cause=in_time
             )
             views += 1
             left_out += not in_time
@@ -49,6 +53,7 @@ def _explained(
     evidence: Evidence,
     unsteady: Collection[Tensor],
     suspected: Collection[str],
+    most: int | None,
     with_view: bool,
     with_cause: bool,
 ) -> Fault:
@@ -71,7 +76,9 @@ def _explained(
             fault = replace(fault, pattern="; ".join(places) or None)
             if with_cause:
                 moving = [layer for layer in evidence.replay.layers if layer in fault.layers]
-                fault = replace(fault, cause=fault.cause or _in_words(causes(evidence, expected, moving, suspected)))
+                fault = replace(
+                    fault, cause=fault.cause or _in_words(causes(evidence, expected, moving, suspected), most)
+                )
             return fault
     except Unsupported:
         return fault
@@ -87,7 +94,7 @@ def _pattern(evidence: Evidence, expected: Expected) -> list[str]:
     return pattern(expected, seen, allowance, channel_axis(evidence.layer, seen.ndim), filled)
 
 
-def _in_words(found: list[str]) -> str | None:
+def _in_words(found: list[str], most: int | None) -> str | None:
     if len(found) < 2:
         return found[0] if found else None
-    return f"{'; or '.join(found[:_MOST_NAMED])} ({len(found)} mistakes fit)"
+    return f"{'; or '.join(found[:most])} ({len(found)} mistakes fit)"

@@ -75,6 +75,17 @@ def of_nearest(trial: Trial) -> Mistakes:
     yield "keeps its step between samples to 16 fractional bits, so the position drifts", trial.giving(drifting)
 
 
+@family(rank=44)
+def of_crops(trial: Trial) -> Mistakes:
+    """A kernel may copy an axis whose size stays, without a look at the region of interest."""
+    if trial.layer.options.get("coordinate_transformation_mode") != "tf_crop_and_resize":
+        return
+    x, roi = (np.asarray(each) for each in trial.real[:2])
+    stays = np.equal(x.shape, np.shape(trial.exact.value))[list(trial.layer.options.get("axes") or range(x.ndim))]
+    whole = np.where(stays, [[0.0], [1.0]], roi.reshape(2, -1)).ravel()
+    yield "doesn't crop an axis whose size stays the same", trial.run({1: whole})
+
+
 @family(rank=45)
 def of_channel_windows(trial: Trial) -> Mistakes:
     options, x = trial.layer.options, trial.real[0] if trial.real else None

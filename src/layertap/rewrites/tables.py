@@ -89,7 +89,7 @@ def as_gather(site: Site) -> Made:
     if (
         first.size > _MOST_INDICES
         or np.unique(first[is_filled]).size > 1
-        or (second + first != 2 * size)[~is_filled].any()
+        or (second[~is_filled] + first[~is_filled] != 2 * size).any()
     ):
         return None
     reshape, concat = ("Reshape", "Concat") if site.graph.format == "onnx" else ("RESHAPE", "CONCATENATION")

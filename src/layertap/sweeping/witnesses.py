@@ -11,6 +11,7 @@ from layertap.sweeping.symptom import Symptom
 
 #: So many probes decide. One with fewer wrong values than this may have no cause only because of that.
 _HEARD, _TELLING = 3, 8
+_MOST_NAMED = 4
 #: After so many seconds without a cause, no more probes are heard.
 _PATIENCE = 0.3
 
@@ -32,7 +33,7 @@ def testimony(found: Symptom, suspected: Collection[str]) -> Testimony:
     if found.trial.wrong is None:
         return Testimony(0, None, None)
     began = time.monotonic()
-    (fault,), _ = explain([found.trial.wrong.fault], set(), suspected)
+    (fault,), _ = explain([found.trial.wrong.fault], set(), suspected, most=None)
     return Testimony(wrong_values(found), fault.cause, fault.pattern, time.monotonic() - began)
 
 
@@ -71,12 +72,17 @@ class Witnesses:
 
     @property
     def cause(self) -> str | None:
-        """The mistakes that reproduce every probe that has enough wrong values to tell."""
+        """The mistakes that reproduce the probes that have enough wrong values to tell: all, or all but one of three.
+
+        That one may have a second thing wrong, but none may have another cause.
+        """
         telling = [each for each in self.heard if each.wrong >= min(_TELLING, self.heard[0].wrong)]
         named = [mistakes(each.cause) for each in telling]
+        if len(named) == _HEARD and named.count([]) == 1:
+            named.remove([])
         kinds = [set(map(without_names, each)) for each in named]
         shared = [each for each in next(iter(named), []) if all(without_names(each) in own for own in kinds)]
-        return "; or ".join(shared) or None
+        return "; or ".join(shared[:_MOST_NAMED]) or None
 
     @property
     def is_sure(self) -> bool:

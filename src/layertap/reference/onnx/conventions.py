@@ -83,13 +83,20 @@ class _OnnxTable(Table):
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
         results = as_results(kernel.function(*inputs, **keywords))
-        if is_double and layer.operator in _STASHING and layer.options.get("stash_type", 1) == 1:
+        if is_double and _is_defined_in_float32(layer):
             results = list(map(_as_from_float32, results))
         if group := group_of(layer):
             result = results[0]
             for activation in group.tail[:-1]:
                 result.value = self._member(activation, result.value, call).value
         return results
+
+
+def _is_defined_in_float32(layer: Layer) -> bool:
+    """In part, whatever its type: its statistics, or the constants in the standard's function for it."""
+    if layer.operator in _STASHING:
+        return bool(layer.options.get("stash_type", 1) == 1)
+    return layer.operator == "HardSwish" or (layer.operator, layer.options.get("approximate")) == ("Gelu", "tanh")
 
 
 def _as_from_float32(result: Exact) -> Exact:

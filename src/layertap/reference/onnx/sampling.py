@@ -1,6 +1,7 @@
 """Resize, grid sampling and non-maximum suppression."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from layertap.reference.maths.selection import suppress
 from layertap.reference.onnx.conventions import filled, opt, table
 from layertap.reference.sizes import require
 
+#: What a few operations in float32 do to a position, as a share of its axis.
+_POSITION_ERROR = 2.0**-22
 _ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
@@ -81,6 +84,12 @@ def _sizes(shape: list[int], scales: Any, sizes: Any, policy: str) -> tuple[list
     return [int(size * common + 0.5) for size in shape], [common] * len(shape)
 
 
+def _cells(pick: Callable[[Array], Array], at: Array, slack: Array) -> tuple[Array, Array]:
+    """The cell for each position, and its neighbour where rounding by `slack` would carry the position there."""
+    exact, below, above = (pick(each).astype(np.intp) for each in (at, at - slack, at + slack))
+    return exact, np.where(below != exact, below, above)
+
+
 @table.kernel("Resize", "Upsample")
 def resize_(
     x: Array,
@@ -117,7 +126,8 @@ def resize_(
             outside = outside | _along((rounded < 0) | (rounded > source - 1), axis, x.ndim)
         if mode == "nearest":
             pick = _ROUNDINGS[("floor" if scale >= 1 else "ceil") if old else nearest_mode]
-            choices[axis] = pick(at).astype(np.intp), pick(rounded).astype(np.intp)
+            is_rounded = (at != rounded) | (placing == "half_pixel_symmetric" and target != scale * source)
+            choices[axis] = _cells(pick, at, is_rounded * _POSITION_ERROR * source)
         else:
             widen = max(1, 1 / scale) if antialias else 1
             y = _filter(y, axis, at, cubic_coeff_a if mode == "cubic" else None, widen, exclude_outside)

@@ -1,0 +1,40 @@
+"""Where the standard itself leaves room, a runtime that uses it is right, and one that goes beyond is not."""
+
+import numpy as np
+import pytest
+
+import layertap as lt
+
+
+@pytest.fixture
+def verdict(tmp_path):
+    onnx_models = pytest.importorskip("onnx_models")
+
+    def judge(text, x, y, **constants):
+        np.savez(tmp_path / "dump.npz", x=x, y=y)
+        model = onnx_models.save(tmp_path / "m.onnx", text, 20, **constants)
+        return lt.check(model, observed=tmp_path / "dump.npz").verdict
+
+    return judge
+
+
+def test_gelu_in_float64_may_have_the_standards_float32_constants(verdict):
+    text, x = '(double[50] x) => (double[50] y) { y = Gelu <approximate = "tanh"> (x) }', np.linspace(-3, 3, 50)
+
+    def gelu(cubic):
+        return x / 2 * (1 + np.tanh(np.sqrt(float(np.float32(2 / np.pi))) * (x + cubic * x**3)))
+
+    assert [verdict(text, x, gelu(each)) for each in (float(np.float32(0.044715)), 0.0447)] == ["ok", "fault"]
+
+
+def test_a_position_that_is_whole_only_on_paper_may_fall_on_either_side(verdict):
+    text = """(float[31] x) => (float[46] y) {
+        y = Resize <coordinate_transformation_mode = "half_pixel_symmetric", nearest_mode = "floor"> (x, , scales) }"""
+    x, at = np.arange(31, dtype="f") ** 2, np.arange(46) / 1.5
+    results = (x[np.floor(at + nudge).astype(int).clip(0, 30)] for nudge in (1e-6, -1e-6, 0.5))
+    assert [verdict(text, x, y, scales=np.float32([1.5])) for y in results] == ["ok", "ok", "fault"]
+
+
+def test_a_tie_that_is_exact_must_follow_its_rule(verdict):
+    text, x = "(float[40] x) => (float[20] y) { y = Resize(x, , scales) }", np.arange(40, dtype="f") ** 2
+    assert [verdict(text, x, x[first::2], scales=np.float32([0.5])) for first in (0, 1)] == ["ok", "fault"]
