@@ -135,3 +135,16 @@ def test_integer_only_adds_no_float(shared, backend, tmp_path):
     model, inputs = case(shared, "litert-ref-int8-bilinear-drift")
     result = lt.fix(model, None, inputs, tmp_path / "out.tflite", backend("litert-ref"), integer_only=True)
     assert result.verdict == "unchanged" and "RESIZE_BILINEAR" in result.reason
+
+
+@pytest.mark.parametrize(("stride", "is_general"), [(1, True), (2, False)])
+def test_padding_that_depends_on_a_dynamic_size_is_said_to(backend, tmp_path, stride, is_general):
+    onnx_models = pytest.importorskip("onnx_models")
+    text = f"""(float[1,2,n] x) => (float[1,2,m] y) {{
+        y = MaxPool <auto_pad = "SAME_UPPER", kernel_shape = [3], dilations = [2], strides = [{stride}]> (x) }}"""
+    model, suspect = onnx_models.save(tmp_path / "m.onnx", text), backend("onnxruntime")
+    result = lt.fix(model, None, onnx_models.floats(1, 2, 20), tmp_path / "out.onnx", suspect)
+    assert result.verdict == "fixed" and bool(result.interface_changes) != is_general
+    other = {"x": onnx_models.floats(1, 2, 31)}
+    right, seen = run(lt.load(model), "reference", other)["y"], run(lt.load(result.output), "onnxruntime", other)["y"]
+    assert np.array_equal(right, seen) == is_general

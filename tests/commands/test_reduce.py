@@ -17,7 +17,7 @@ from helpers import chain, in_float32
 def reduced(cli, tmp_path, *arguments):
     (made,) = cli("reduce", *arguments, "-o", "out", "--json", "-", status=0).json()["reproducers"]
     folder = tmp_path / made["folder"]
-    assert {path.stem for path in folder.iterdir()} == {"model", "inputs", "expected", "repro"}
+    assert {path.stem for path in folder.iterdir()} == {"model", "inputs", "expected", "repro", "report"}
     return made, folder, lt.load(next(folder.glob("model.*")))
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from layertap.dialects.onnx_qdq import group_of
@@ -12,6 +12,8 @@ from layertap.reference.examples import example_values
 from layertap.rewrites.apply import Applied, applied, is_equivalent
 from layertap.rewrites.barriers import FUSED
 from layertap.rewrites.site import REWRITES, Rewrite
+
+_MOST_OFFERS = 8
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,19 @@ def plans(
                 and allows(changes[-1])
             ):
                 yield both, changes
+
+
+def most_general(
+    offered: Iterable[Plan], graph: Graph, values: Mapping[str, Array]
+) -> tuple[Plan, list[Applied], bool] | None:
+    """The first that also holds for other sizes of the dynamic axes, or else the first; and which of these it is."""
+    is_dynamic, fallback = any(tensor.dynamic_axes for tensor in graph.inputs), None
+    for plan in itertools.islice(offered, _MOST_OFFERS):
+        if changes := carried_out(plan, graph, values):
+            if not is_dynamic or all(is_equivalent(change, other_sizes=True) for change in changes):
+                return plan, changes, True
+            fallback = fallback or (plan, changes, False)
+    return fallback
 
 
 def adds_no_float(change: Applied) -> bool:

@@ -17,7 +17,7 @@ from layertap.commands.check.job import Job, open_job
 from layertap.commands.check.options import CheckOptions
 from layertap.commands.check.steps import check_live
 from layertap.commands.check.whole import Checked, check_job
-from layertap.commands.fix.choosing import Plan, adds_no_float, carried_out, example, plans
+from layertap.commands.fix.choosing import Plan, adds_no_float, example, most_general, plans
 from layertap.commands.fix.costs import exact_outputs, figures
 from layertap.commands.fix.options import FixOptions
 from layertap.commands.options import SharedOptions
@@ -29,7 +29,7 @@ from layertap.judging.observation import Sample
 from layertap.probing.cure import small_case
 from layertap.results.check import CheckResult, Finding
 from layertap.results.fix import Change, FixResult
-from layertap.rewrites.apply import Applied, is_equivalent
+from layertap.rewrites.apply import Applied
 
 #: A mended layer can bring to light a fault that it hid. And so many samples are checked, unless --samples says.
 _MOST_ROUNDS, _USUAL_SAMPLES = 3, 8
@@ -109,13 +109,14 @@ class _Mender:
             if is_vague or (sample := self._sample(fault, main.samples)) is None:
                 continue
             values = example(self.graph, sample)
-            plan = (
-                self._proven(fault, main.judgement.graph, sample) if result.proved else self._likeliest(fault, values)
-            )
-            if plan and (changes := carried_out(plan, self.graph, values)):
-                is_dynamic = any(tensor.dynamic_axes for tensor in self.graph.inputs)
+            if result.proved:
+                offered = self._proven(fault, main.judgement.graph, sample)
+            else:
+                offered = (plan for plan, _ in plans(fault, self.graph, values, self._allows))
+            if chosen := most_general(offered, self.graph, values):
+                plan, changes, holds_for_all_sizes = chosen
                 self.graph = changes[-1].graph
-                if is_dynamic and not all(is_equivalent(change, other_sizes=True) for change in changes):
+                if not holds_for_all_sizes:
                     shapes = ", ".join(f"{name} {list(each.shape)}" for name, each in sample.items())
                     result.interface_changes = [f"A rewrite holds only for the shapes of the inputs given: {shapes}."]
                 yield self._change(fault, plan, changes)
@@ -134,21 +135,17 @@ class _Mender:
     def _allows(self, change: Applied) -> bool:
         return not self.options.integer_only or adds_no_float(change)
 
-    def _likeliest(self, fault: Fault, values: Sample) -> Plan | None:
-        return next((plan for plan, _ in plans(fault, self.graph, values, self._allows)), None)
-
-    def _proven(self, fault: Fault, graph: Graph, sample: Sample) -> Plan | None:
-        """The first that `check` passes on the fault's smallest case."""
+    def _proven(self, fault: Fault, graph: Graph, sample: Sample) -> Iterator[Plan]:
+        """Those that `check` passes on the fault's smallest case."""
         job = self.job
         case = small_case(job.suspect, graph, fault, sample, job.rules)
         if case is None:
-            return None
+            return
         for plan, changes in plans(fault, case.graph, example(case.graph, case.sample), self._allows):
             tried = check_live(job.suspect, changes[-1].graph, 0, [case.sample], replace(job.rules, seeks_causes=False))
             is_judged = not any(record.why_unchecked for record in tried.judgement.records.values())
             if is_judged and not (tried.faults or tried.failure or tried.fusion.verdict == "differs"):
-                return plan
-        return None
+                yield plan
 
     def _change(self, fault: Fault, plan: Plan, changes: Sequence[Applied]) -> Change:
         old = changes[0].old
