@@ -79,7 +79,7 @@ def test_a_full_disk_under_the_standard_output(start):
     assert "No space left" in text
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupted_dump_leaves_nothing(start, tmp_path, sent):
     process = start("run", *LONG, "-d", "dump")
     assert wait_until(lambda: [*tmp_path.glob(".*/new/dump/*")])
@@ -135,3 +135,24 @@ def test_two_reductions_into_one_folder(start, tmp_path):
         "kernel-layer-4",
         "kernel-layer-4-2",
     ]
+
+
+@pytest.mark.parametrize("width", [64, 2048])
+@pytest.mark.parametrize("how", ["in place", "cut short", "replaced"])
+def test_a_model_that_is_overwritten_gets_a_message(tmp_path, width, how):
+    """The loader runs after the model was read, and before the runtime opens it."""
+    for seed, name in enumerate(("m.tflite", "new.tflite")):
+        build, weights = lt.Builder(), np.random.default_rng(seed).normal(size=(width, width)).astype("f")
+        build.output(build.layer("FULLY_CONNECTED", build.input("x", (1, width)), weights))
+        lt.save(build.graph(), tmp_path / name)
+    change = {
+        "in place": "shutil.copyfile('new.tflite', 'm.tflite')",
+        "cut short": "os.truncate('m.tflite', 100)",
+        "replaced": "os.replace('new.tflite', 'm.tflite')",
+    }[how]
+    (tmp_path / "data.py").write_text(
+        f"import os, shutil, numpy\ndef samples():\n    {change}\n    yield numpy.ones((1, {width}), 'f')"
+    )
+    command = [sys.executable, "-m", "layertap", "check", "m.tflite", "--loader", "data.py:samples"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "") and "was changed while" in done.stderr

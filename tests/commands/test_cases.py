@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize("folder", ["verdict", "quant", "dumps", "conversion", "causes"])
+@pytest.mark.parametrize("folder", ["verdict", "quant", "dumps", "conversion", "causes", "inputs"])
 def test_every_case_holds(shared, backend, folder):
     backend("onnxruntime"), backend("openvino")
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}

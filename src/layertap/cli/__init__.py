@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import sys
 import warnings
 from typing import Any
@@ -26,6 +25,7 @@ from layertap.cli.output import BAD_USAGE, CLOSED_PIPE, INCOMPLETE, INTERRUPTED,
 from layertap.cli.quant import quant
 from layertap.cli.reduce import reduce
 from layertap.cli.run import run
+from layertap.cli.signals import handle_signals
 from layertap.cli.sweep import sweep
 from layertap.cli.tuning import tune_process
 
@@ -56,7 +56,8 @@ class _Commands(click.Group):
             context.exit(BAD_USAGE)
         except KeyboardInterrupt:
             # Click's own status would be 1, which means a finding.
-            complain("Interrupted.")
+            with contextlib.suppress(OSError):
+                complain("Interrupted.")
             context.exit(INTERRUPTED)
         except (click.ClickException, click.exceptions.Exit, click.Abort):
             raise
@@ -103,10 +104,10 @@ def main() -> None:
 
 def script() -> None:
     """The entry point. All is written and closed when `main` ends, and unloading NumPy is a tenth of a short run."""
-    # A CI server's way to stop a job cleans up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    handle_signals()
     try:
-        main(prog_name="layertap")
+        # On Windows, click would expand a pattern into several arguments, where -i takes it as one.
+        main(prog_name="layertap", windows_expand_args=False)
     except SystemExit as end:
         if "loky" in sys.modules:
             # It has semaphores to remove.

@@ -1,11 +1,12 @@
 """The command that a user would run after a check."""
 
 import os
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from layertap.base import shell
 
 if TYPE_CHECKING:
     from layertap.results.check import CheckResult
@@ -22,7 +23,7 @@ def next_step(result: "CheckResult", context: click.Context) -> str | None:
     # The model that fix writes is a plain file, also for a package.
     fixed = f"{model.stem}.fixed{model.suffix if model.suffix in ('.onnx', '.circle') else '.tflite'}"
     if result.blame and result.blame.quantization == "fault":
-        return f"{_command('fix', [result.model], context)} {shlex.join(['--float', given['source'], '-o', fixed])}"
+        return f"{_command('fix', [result.model], context)} {shell.joined(['--float', given['source'], '-o', fixed])}"
     if result.observed and result.observed.dump_next:
         # The report says which tensors to dump, with the command for that.
         return None
@@ -30,7 +31,7 @@ def next_step(result: "CheckResult", context: click.Context) -> str | None:
     # What shows only under these flags, or over several samples, is nothing that another form of the layer mends.
     is_plain = not any(given[name] for name in ("fp16", "bf16", "strict", "stateful"))
     if is_plain and kinds - {"overflow", "precision"}:
-        return f"{_command('fix', [result.model], context)} -o {shlex.quote(fixed)}"
+        return f"{_command('fix', [result.model], context)} -o {shell.quoted(fixed)}"
     if (kinds and is_plain) or (result.failure and not result.observed):
         return f"{_command('reduce', [result.model], context)} -o report"
     return None
@@ -51,7 +52,7 @@ def _command(name: str, paths: list[str], context: click.Context, carried: str =
         if was_given and option.name in carried.split():
             for value in _as_typed(context.params[option.name]):
                 words += [option.opts[0]] if value is None else [option.opts[0], value]
-    return shlex.join(words)
+    return shell.joined(words)
 
 
 def _as_typed(value: Any) -> list[str | None]:

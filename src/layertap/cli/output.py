@@ -33,9 +33,9 @@ def _print(text: str, err: bool) -> None:
 
 
 def write(path: str, text: str) -> None:
-    """`-` is the standard output."""
+    """`-` is the standard output. It gets the file's own bytes, whatever its encoding."""
     if path == "-":
-        click.echo(text, nl=False)
+        click.echo(text.encode(), nl=False)
     else:
         with atomic_write(path) as stream:
             stream.write(text.encode())

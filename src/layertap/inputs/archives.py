@@ -1,6 +1,7 @@
 """Files that hold several arrays by name."""
 
 import functools
+import os
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -52,8 +53,9 @@ def _from_npz(path: Path, key: str) -> Array:
         if member.file_size < _LARGE:
             return numpy_files.read_member(archive, member, path)
         # A data set is unpacked to a file that only the mapping keeps, so that its samples stream.
+        # Windows would never delete that file.
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, numpy_files.reading(path):
             copy = Path(folder, "array.npy")
             with archive.open(member) as source, open(copy, "wb") as target:
                 shutil.copyfileobj(source, target)
-            return np.load(copy, mmap_mode="r", allow_pickle=False)
+            return np.load(copy, mmap_mode=None if os.name == "nt" else "r", allow_pickle=False)

@@ -54,8 +54,12 @@ def _pixels(path: Path, height: int | None, width: int | None, channels: int) ->
         # From a file, Pillow would allocate whatever length a damaged header asks for.
         with Image.open(io.BytesIO(path.read_bytes())) as opened:
             image = ImageOps.exif_transpose(opened)
-            if image.mode.startswith("I;16"):
+            if image.mode.startswith("I;16") or (image.mode == "I" and opened.format in ("PPM", "PNG")):
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            elif image.mode in ("I", "F"):
+                raise InputError(
+                    f"{path} has signed or 32-bit pixels of unknown range. Save it with 8 or 16 bits, or as .npy."
+                )
             elif image.mode == "P":
                 image = image.convert("RGBA")
             size = width or image.width, height or image.height

@@ -11,6 +11,7 @@ from layertap.dumps.numpy_files import map_array
 from layertap.graph import Array
 from layertap.inputs.archives import arrays_in
 from layertap.inputs.kinds import ARCHIVES, kind_of
+from layertap.inputs.label_tables import labels_by_name
 from layertap.inputs.matcher import locate
 from layertap.inputs.samples import Samples
 from layertap.inputs.text import read_table
@@ -30,21 +31,24 @@ def _from_folders(root: Path, samples: Samples) -> Array:
     return np.array(found)
 
 
-def _from_file(path: Path, key: str | None) -> Array:
+def _from_file(path: Path, key: str | None, samples: Samples, classes: int) -> Array:
     kind = kind_of(path)
     if kind in ARCHIVES:
         members = arrays_in(path)
         if key not in members and (key or len(members) != 1):
             raise InputError(f"{path} has these arrays: {', '.join(members)}. Pick the labels with {path}:KEY.")
         return members[key or next(iter(members))]()
-    return np.array(map_array(path)) if kind == "npy" else read_table(path)[0]
+    if kind == "npy":
+        return np.array(map_array(path))
+    named = labels_by_name(path, [samples.source(number) for number in range(len(samples))], classes)
+    return read_table(path)[0] if named is None else named
 
 
 def read_labels(given: Any, samples: Samples, classes: int) -> Array:
     name = os.fspath(given) if isinstance(given, str | os.PathLike) else "The given array"
     if isinstance(given, str | os.PathLike):
         path, key = locate(given)
-        given = _from_folders(path, samples) if path.is_dir() else _from_file(path, key)
+        given = _from_folders(path, samples) if path.is_dir() else _from_file(path, key, samples, classes)
     labels = np.asarray(given)
     if labels.shape[1:] == (classes,) and labels.dtype.kind in "biuf" and np.allclose(labels.sum(1), 1):
         labels = labels.argmax(1)

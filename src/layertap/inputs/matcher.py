@@ -41,7 +41,11 @@ def locate(item: Any) -> tuple[Path, str | None]:
 
 
 def _matching(pattern: Path) -> list[Path]:
-    return [Path(name) for name in glob.glob(str(pattern), recursive=True)]
+    """A folder that exists is taken by its name. So are brackets, where they match nothing as a set of characters."""
+    root = next((folder for folder in pattern.parents if os.path.isdir(folder)), Path())
+    rest = str(pattern.relative_to(root) if pattern.is_relative_to(root) else pattern)
+    found = glob.glob(rest, root_dir=root, recursive=True)
+    return [root / name for name in found or glob.glob(rest.replace("[", "[[]"), root_dir=root, recursive=True)]
 
 
 def _members(path: Path) -> list[Path]:

@@ -17,7 +17,7 @@ _ONE_IN_PARENTHESES = re.compile(r"""(?:^|[,;|\t])[ "]*(\(\d*\.?\d+\))(?=[ "]*(?
 # A spreadsheet's #DIV/0! or #N/A starts no comment.
 _COMMENT = re.compile(r"\s*(?://|#(?![A-Z/0]+[!?]|N/A))")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
-
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _OTHER_SEPARATORS = re.compile(r"[;|\t]")
 
 
@@ -41,7 +41,7 @@ def _not_a_number(path: Path, row: _Row) -> InputError:
 
 def read_table(path: Path) -> tuple[Array, str]:
     """The numbers, as a table if all rows are equally long, and a word on what was skipped."""
-    rows = _rows(_lines(path))
+    rows = _rows(_lines(path), path)
     start = next((i for i, row in enumerate(rows) if None not in map(_number, row.cells)), None)
     if start is None:
         raise InputError(f"{path} has no row of numbers alone. Give numbers separated by commas, semicolons or spaces.")
@@ -80,16 +80,18 @@ def _lines(path: Path) -> dict[int, str]:
     return lines
 
 
-def _rows(lines: dict[int, str]) -> list[_Row]:
+def _rows(lines: dict[int, str], path: Path) -> list[_Row]:
     # With another separator between the cells, a comma inside one is a decimal comma.
     decimal_commas = any(map(_has_decimal_comma, lines.values()))
     separator = ";" if decimal_commas else ","
     # Values with only spaces between them are one field, however many they are.
     usual_limit = csv.field_size_limit(limits.LINE_CHARACTERS)
     try:
-        rows = [_Row(number, _cells(line, separator)) for number, line in lines.items()]
+        fields = {number: _fields(line, separator) for number, line in lines.items()}
     finally:
         csv.field_size_limit(usual_limit)
+    _refuse_thousands(fields, path)
+    rows = [_Row(number, _cells(own, separator)) for number, own in fields.items()]
     # Empty columns on the left are a spreadsheet's margin.
     margin = min((next((i for i, cell in enumerate(row.cells) if cell), 0) for row in rows), default=0)
     return [_Row(row.line, row.cells[margin:]) for row in rows if row.cells]
@@ -100,9 +102,22 @@ def _has_decimal_comma(line: str) -> bool:
     return len(parts) > 1 and any(_DECIMAL_COMMA.fullmatch(part.strip(' "')) for part in parts)
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def _fields(line: str, separator: str) -> list[str]:
     """A line is split alone, so that a stray quote in a title can't swallow the rows after it."""
-    (fields,) = csv.reader([_OTHER_SEPARATORS.sub(separator, line)], delimiter=separator, skipinitialspace=True)
+    return next(csv.reader([_OTHER_SEPARATORS.sub(separator, line)], delimiter=separator, skipinitialspace=True))
+
+
+def _refuse_thousands(fields: dict[int, list[str]], path: Path) -> None:
+    """One comma that can't stand before thousands, as in 0,5 or 1,25, shows what all the others are."""
+    commas = [(line, each.strip()) for line, own in fields.items() for each in own if re.search(r"\d,\d", each)]
+    if commas and all(_THOUSANDS.fullmatch(field) for _, field in commas):
+        raise InputError(
+            f"{path}, line {commas[0][0]}: the comma in {commas[0][1]!r} may stand before thousands or before "
+            "decimals. Write the numbers with a decimal point, and nothing between thousands."
+        )
+
+
+def _cells(fields: list[str], separator: str) -> list[str]:
     cells = []
     for field in fields:
         if "," in field and (separator != "," or _DECIMAL_COMMA.fullmatch(field)):
@@ -120,4 +135,5 @@ def _is_damaged_data(cells: list[str], width: int) -> bool:
     numbers = [number for number in map(_number, cells) if number is not None]
     like_data = 1 < width <= len(numbers) + 1 and 2 * len(numbers) >= len(cells) >= width
     column_numbers = not cells[0] and numbers == list(range(len(numbers)))
-    return like_data and not column_numbers
+    has_no_word = len(numbers) == sum(map(bool, cells))
+    return (like_data or has_no_word) and not column_numbers

@@ -3,13 +3,13 @@
 import contextlib
 import importlib
 import itertools
-import mmap
 from pathlib import Path
 from typing import Any
 
 from layertap.base import limits
 from layertap.base.errors import InputError
 from layertap.base.files import PathLike, atomic_write
+from layertap.base.mapped import content_of
 from layertap.base.model_formats import format_of_content
 from layertap.graph import Graph
 from layertap.models import foreign
@@ -46,8 +46,7 @@ def _format(name: str, context: str = "") -> Any:
 
 def _mapped(path: Path) -> Any:
     try:
-        with open(path, "rb") as stream:
-            return stream.read(1) and mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        return content_of(path)
     except (OSError, ValueError) as error:
         raise InputError(f"Can't read {path}: {getattr(error, 'strerror', error)}. Give a model file's path.") from None
 

@@ -56,7 +56,8 @@ class Trials:
             with backend.load(graph, self._options.get(backend.name, {})) as program:
                 # Many kernels refuse only when they run. A loop, though, may never end on made-up values.
                 loops = any(layer.subgraphs and layer.outputs for layer in graph.layers)
-                if backend.name != "reference" and self._has_sizes and not loops:
+                can_be_fed = all(tensor.is_numeric for tensor in graph.inputs)
+                if backend.name != "reference" and self._has_sizes and not loops and can_be_fed:
                     program.run(inputs)
         except RuntimeFailure as failure:
             reason = " ".join(failure.reason.split())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import tempfile
@@ -16,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 from layertap.backends.base import Backend, Program
 from layertap.backends.worker.entry import Entry, Internals
-from layertap.backends.worker.process import kill_group
+from layertap.backends.worker.process import OWN_GROUP, kill_group
+from layertap.base import shell
 from layertap.base.errors import InputError, RuntimeFailure
 from layertap.base.files import writing
 
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from layertap.graph import Array, Graph
 
 _USAGE = "Give --backend-option run='./on_board.sh {model} {inputs} {outputs}'."
-_NOT_RUNNABLE = (126, 127)
+#: A shell's statuses for a program that it can't start; and the lowest by which Windows reports a crash.
+_NOT_RUNNABLE, _WINDOWS_CRASH = (126, 127, 9009), 0xC0000000
 _LOG_LINES = 8
 
 _REPRODUCER = """\
@@ -40,7 +41,8 @@ def run(path, inputs):
         for position, values in enumerate(inputs):
             {save}
         places = dict(model=path, inputs=given, outputs=results)
-        line = re.sub(r"{{(model|inputs|outputs)}}", lambda found: shlex.quote(places[found[1]]), {line!r})
+        quote = '"{{}}"'.format if os.name == "nt" else shlex.quote
+        line = re.sub(r"{{(model|inputs|outputs)}}", lambda found: quote(places[found[1]]), {line!r})
         subprocess.run(line, shell=True, check=True, cwd={folder!r})
         files = sorted(glob.glob(results + "/*"), key=lambda name: (len(name), name))
         like = np.load(os.path.join(HERE, "expected.npz"))
@@ -125,7 +127,7 @@ class _CommandProgram(Program):
                     (places["inputs"] / f"{position}.bin").write_bytes(values.tobytes())
         began = time.perf_counter()
         printed = self._call(
-            re.sub(r"\{(model|inputs|outputs)\}", lambda found: shlex.quote(str(places[found[1]])), self._template)
+            re.sub(r"\{(model|inputs|outputs)\}", lambda found: shell.quoted(str(places[found[1]])), self._template)
         )
         self.seconds = time.perf_counter() - began
         try:
@@ -149,9 +151,7 @@ class _CommandProgram(Program):
     def _call(self, line: str) -> list[str]:
         """The last lines that it printed."""
         with tempfile.TemporaryFile() as log:
-            process = subprocess.Popen(
-                line, shell=True, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-            )
+            process = subprocess.Popen(line, shell=True, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **OWN_GROUP)
             try:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(self._timeout)
@@ -170,7 +170,7 @@ class _CommandProgram(Program):
             raise RuntimeFailure(Command.name, "hung", "\n".join([f"no result within {self._timeout:g} s", *printed]))
         if status:
             # A shell reports a signal as 128 plus its number.
-            kind = "crashed" if status < 0 or 128 < status < 160 else "refused"
+            kind = "crashed" if status < 0 or 128 < status < 160 or status >= _WINDOWS_CRASH else "refused"
             raise RuntimeFailure(Command.name, kind, "\n".join([f"it exited with status {status}", *printed]))
         return printed
 

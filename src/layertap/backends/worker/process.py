@@ -20,6 +20,11 @@ _PIPE_BYTES, _LOG_BYTES, _LOG_LINES = 2**20, 2**13, 8
 _EXIT_SECONDS = 2
 # What LiteRT and Arm NN print on every start, and the prompts of a Python elsewhere.
 _CHATTER = re.compile(r"INFO:|I0000 |Your ArmNN library instance does not support|>>>$|.*NPU accelerator could not")
+#: For `Popen`: Ctrl-C then reaches only the caller, who ends the process.
+OWN_GROUP: dict[str, Any] = {
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+}
 
 
 class Process:
@@ -36,7 +41,7 @@ class Process:
                 stdout=subprocess.PIPE,
                 stderr=self._log,
                 env={**os.environ, **(environment or {})},
-                start_new_session=True,
+                **OWN_GROUP,
             )
         except OSError:
             self._log.close()
@@ -132,7 +137,7 @@ def kill_group(process: subprocess.Popen[bytes]) -> None:
         if hasattr(os, "killpg"):
             os.killpg(process.pid, signal.SIGKILL)
         else:
-            process.kill()
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
 
 
 def _stop(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:

@@ -27,5 +27,6 @@ def read(path: str, places: list[Any]) -> list[Any]:
     import numpy
 
     with open(path, "rb") as file:
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        # Windows can't delete a file that is mapped.
+        mapped = file.read() if os.name == "nt" else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return [numpy.ndarray(shape, dtype, mapped, offset) for dtype, shape, offset in places]

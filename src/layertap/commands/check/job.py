@@ -10,6 +10,7 @@ from layertap import models
 from layertap.backends.base import Backend
 from layertap.backends.catalog import entry, require_reader
 from layertap.base.files import PathLike
+from layertap.base.mapped import unchanged
 from layertap.commands.check.options import RECORDING, CheckOptions, backend_name
 from layertap.commands.outline import outline, subgraph_numbers
 from layertap.graph import Graph
@@ -52,7 +53,7 @@ def open_job(
         model_options={} if name == RECORDING else {name: options.backend_options or {}},
     )
     settings.validate()
-    with Runtime(python=options.python, timeout=options.timeout, remote=options.remote) as runtime:
+    with unchanged(model), Runtime(python=options.python, timeout=options.timeout, remote=options.remote) as runtime:
         if isinstance(backend, Backend):
             runtime.adopt(backend)
         if name != RECORDING:

@@ -8,6 +8,7 @@ from typing import Any
 
 from layertap import models
 from layertap.base.files import PathLike
+from layertap.base.mapped import unchanged
 from layertap.base.model_formats import default_backend
 from layertap.commands.diff.assemble import assemble, merged
 from layertap.commands.diff.sources import open_source
@@ -48,7 +49,7 @@ def diff(source: Any, converted: PathLike | Graph, inputs: Any = None, **options
     chosen = DiffOptions(**options)
     tell = chosen.progress or (lambda doing: None)
     reading = InputOptions(chosen.samples, chosen.seed, chosen.layout, chosen.mean, chosen.std, chosen.bgr, True)
-    with stand_ins() as stand_in:
+    with unchanged(source, converted), stand_ins() as stand_in:
         graph = converted if isinstance(converted, Graph) else models.load(converted, _own(converted, chosen.signature))
         label = graph.name if isinstance(converted, Graph) else os.fspath(converted)
         model = Model(label, dialect(graph).grouped(graph), stand_in)

@@ -15,6 +15,7 @@ from layertap.backends.base import Backend
 from layertap.backends.catalog import entry, require_reader
 from layertap.base.errors import InputError
 from layertap.base.files import PathLike, check_writable
+from layertap.base.mapped import unchanged
 from layertap.base.model_formats import DEFAULT_BACKENDS
 from layertap.commands import parallel
 from layertap.commands.fix.half_precision import HalfPrecision, float_pair
@@ -77,7 +78,7 @@ def fix(
     searched, proved = split(_usable(data, result))
     result.proved_samples, result.held_out = len(proved), searched != proved
     say = chosen.progress or (lambda _: None)
-    with contextlib.ExitStack() as stack:
+    with unchanged(*given), contextlib.ExitStack() as stack:
         setup = Setup(name, chosen.backend_options or {}, chosen.python, chosen.timeout, chosen.remote)
         suspects = [setup.apart(stack) for _ in range(chosen.jobs or 1)]
         fast, result.runtime = setup.fast(graph.format, stack), suspects[0].runtime.backend(name).version()

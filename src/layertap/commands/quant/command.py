@@ -15,6 +15,7 @@ from layertap import models
 from layertap.backends.catalog import entry, require_reader
 from layertap.base.errors import InputError, RuntimeFailure
 from layertap.base.files import PathLike
+from layertap.base.mapped import unchanged
 from layertap.base.model_formats import DEFAULT_BACKENDS
 from layertap.commands import parallel
 from layertap.commands.options import SharedOptions
@@ -91,7 +92,7 @@ def quant(
     result = QuantResult(names[0], name, names[1] if names[1:] else None, inputs=data.describe(), notes=notes)
     setup = Setup(name, chosen.backend_options or {}, chosen.python, chosen.timeout, chosen.remote)
     total = Tally()
-    with contextlib.ExitStack() as stack:
+    with unchanged(*given), contextlib.ExitStack() as stack:
         setup, bench, fast = _opened(result, pair, setup, may_fall_back=backend is None, stack=stack)
         parts = _tallies(
             bench,

@@ -1,8 +1,8 @@
 """A twin that is in another format than the quantized model."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 
+from layertap.base import shell
 from layertap.base.errors import InputError
 from layertap.commands.diff.sources import open_source
 from layertap.conversion.comparison import compare
@@ -39,7 +39,7 @@ def in_own_format(graph: Graph, source: Graph, names: Sequence[str], shapes: Map
     if len(ends) < len(set(twin.outputs)) or any(gap(*pair) > _FAITHFUL for pair in ends):
         raise InputError(
             f"Even with the weights of {names[1]}, {names[0]} is not that model, so its loss is not only its "
-            f"quantization's. Run `{shlex.join(['layertap', 'diff', names[1], names[0]])}`, or give the twin as "
+            f"quantization's. Run `{shell.joined(['layertap', 'diff', names[1], names[0]])}`, or give the twin as "
             f"{graph.format}."
         )
     return twin

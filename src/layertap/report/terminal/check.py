@@ -1,13 +1,13 @@
 """The result of `check`, on one screen."""
 
 import os
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
 
+from layertap.base import shell
 from layertap.base.wording import ranges
 from layertap.report.terminal.placement import idle, ran_on, sharing
 from layertap.report.text import count, fed, names, number, plain, short, table, where
@@ -166,7 +166,7 @@ def _instrument_command(result: CheckResult, wanted: set[str]) -> Iterator[str]:
         )
         path = os.path.join(".", result.model) if result.model.startswith("-") else result.model
         layers = ranges(chosen, len(chosen)).replace(" ", "")
-        yield f"  {plain(shlex.join(['layertap', 'instrument', path, '-o', probe, '--layers', layers]))}"
+        yield f"  {plain(shell.joined(['layertap', 'instrument', path, '-o', probe, '--layers', layers]))}"
 
 
 def _arithmetics(result: CheckResult) -> Iterator[str]:

@@ -1,11 +1,11 @@
 """The result of `diff`, on one screen."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import click
 
+from layertap.base import shell
 from layertap.base.wording import ranges
 from layertap.report.text import count, fed, names, number, plain, short, table
 from layertap.results.diff import DiffFinding, DiffLayer, DiffResult
@@ -108,7 +108,7 @@ def remarks(result: DiffResult) -> Iterator[str]:
         yield f"Output {short(output.name, 40)} is the source's {twin}{_off_by(output.difference)}."
     yield from map(plain, result.notes[:_MOST_LINES])
     if result.quantized:
-        command = shlex.join(["layertap", "quant", result.model, "--float", result.source, "-i", "DATA"])
+        command = shell.joined(["layertap", "quant", result.model, "--float", result.source, "-i", "DATA"])
         yield f"For what its quantization loses, run: {plain(command)}"
 
 
