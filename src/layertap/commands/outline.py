@@ -22,6 +22,7 @@ def outline(numbers: Mapping[Graph, int]) -> list[Block]:
             dialect(graph).set_options(layer) if layer.is_operation else {},
             {each.name: _described(each) for each in (*layer.inputs, *plain(layer)[1]) if each},
             {each.name: _described(each) for each in layer.outputs},
+            {role: numbers[body] for role, body in layer.subgraphs.items() if body in numbers},
         )
         for graph, number in numbers.items()
         for layer in dialect(graph).grouped(graph).layers

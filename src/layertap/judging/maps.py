@@ -58,9 +58,8 @@ def view(
         count, height, width = planes[0].shape
         chosen = np.argsort(-planes[3].max((1, 2)), kind="stable")[: max(_CHANNELS, cells // (height * width))]
         block = _block(height, width, max(1, cells // len(chosen)))
-        maps = _shrunk([each[chosen] for each in planes], block).astype(np.float32)
+        maps, offsets = _shrunk([each[chosen] for each in planes], block)
         peaks = np.abs(planes[2]).max((1, 2)).astype(np.float32)[: count * (count > 1)]
-    wrapped = sum(each > 1 for each in a.shape) == 1
     return View(
         name,
         sample,
@@ -69,7 +68,9 @@ def view(
         peaks,
         maps,
         block,
-        wrapped,
+        offsets if block != (1, 1) else offsets[:0],
+        width,
+        a.size if sum(each > 1 for each in a.shape) == 1 else 0,
         [low, high],
         peak,
         histograms,
@@ -111,12 +112,15 @@ def _block(height: int, width: int, cells: int) -> tuple[int, int]:
     return down, across
 
 
-def _shrunk(planes: list[Array], block: tuple[int, int]) -> Array:
-    """Each block gives its element that is highest in the last of `planes`, so no fault is averaged away."""
+def _shrunk(planes: list[Array], block: tuple[int, int]) -> tuple[Array, Array]:
+    """Of each block, the element that is highest in the last of `planes`, and its place. No fault is averaged away."""
     count, height, width = planes[0].shape
     padded = np.pad(np.stack(planes), ((0, 0), (0, 0), (0, -height % block[0]), (0, -width % block[1])), "edge")
     rows, columns = padded.shape[2] // block[0], padded.shape[3] // block[1]
     blocks = (
         padded.reshape(4, count, rows, block[0], columns, block[1]).swapaxes(3, 4).reshape(4, count, rows, columns, -1)
     )
-    return np.take_along_axis(blocks[:3], blocks[3:].argmax(-1)[..., None], -1)[..., 0]
+    offsets = blocks[3].argmax(-1)
+    return np.take_along_axis(blocks[:3], offsets[None, ..., None], -1)[..., 0].astype(np.float32), offsets.astype(
+        np.int32
+    )

@@ -32,6 +32,8 @@ class Node:
     #: For two models: whether it is the source's, and the key of the other one's node that goes with it.
     is_source: bool = False
     partner: str | None = None
+    #: Other nodes to go to, each as words and a key.
+    links: list[tuple[str, str]] = field(default_factory=list)
 
 
 @dataclass
@@ -59,6 +61,8 @@ class Sheet:
     logarithmic: bool = True
     #: What the two sides of a view are called.
     sides: tuple[str, str] = ("Expected", "Observed")
+    #: The key of the node to open where there is no finding.
+    first: str | None = None
 
 
 def layer_key(subgraph: int, index: int | None) -> str:

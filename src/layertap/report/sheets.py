@@ -5,15 +5,14 @@ from typing import Any
 
 import click
 
+from layertap.report.check_sheet import check_sheet
 from layertap.report.diff_sheet import diff_sheet
-from layertap.report.sheet import Entry, Node, Note, Sheet, joined, layer_key, relative
+from layertap.report.sheet import Entry, Node, Note, Sheet, joined, relative
 from layertap.report.terminal import blame as blame_terminal
-from layertap.report.terminal import check as check_terminal
 from layertap.report.terminal import compare as compare_terminal
 from layertap.report.terminal import quant as quant_terminal
-from layertap.report.terminal.placement import ran_on
 from layertap.report.text import number
-from layertap.results.check import CheckResult, LayerResult
+from layertap.results.check import CheckResult
 from layertap.results.compare import CompareResult
 from layertap.results.diff import DiffResult
 from layertap.results.quant import LOW_DB, LayerLoss, QuantResult
@@ -24,39 +23,10 @@ _CLEAN_DB = 45.0
 
 def sheet(result: Any) -> Sheet:
     if isinstance(result, CheckResult):
-        return _with_source(result) if result.blame else _check(result)
+        return _with_source(result) if result.blame else check_sheet(result)
     if isinstance(result, DiffResult):
         return diff_sheet(result)
     return _quant(result) if isinstance(result, QuantResult) else _compare(result)
-
-
-def _check(result: CheckResult) -> Sheet:
-    layers = {(each.subgraph, each.index): each for each in result.layers}
-    drifts = relative([each.drift for each in result.layers], [each.unit for each in result.layers])
-    entries: Any = {key: _checked(layer, drift) for (key, layer), drift in zip(layers.items(), drifts, strict=True)}
-    notes = []
-    for finding in result.findings:
-        title, rows = check_terminal.described(finding, [layers[finding.subgraph, i] for i in finding.layers], result)
-        shown = {
-            label: rows.get(label)
-            for label in ("cause", "pattern", "optimizer", "workaround", "in code", "found", "own error", "error")
-        }
-        notes.append(Note(title, shown, layer_key(finding.subgraph, finding.layers[-1])))
-        for entry in (entries[finding.subgraph, index] for index in finding.layers):
-            entry.facts = {"Cause": finding.cause, "Pattern": finding.pattern, **entry.facts}
-    return Sheet(
-        "check",
-        result.verdict,
-        click.unstyle(check_terminal.verdict(result)),
-        [*check_terminal.heading(result)],
-        notes,
-        [*check_terminal.remarks(result)],
-        joined(result._outline, entries),
-        ["Own error", "Allowance", "Drift", "Unit"],
-        [("Own error", "none", "the allowance"), ("Drift", "none", "the largest")],
-        "Own error against allowance, and drift",
-        {2: "line", 1: "limit", 0: "dot"},
-    )
 
 
 def _with_source(result: CheckResult) -> Sheet:
@@ -65,7 +35,7 @@ def _with_source(result: CheckResult) -> Sheet:
     sheets = {
         "conversion": diff_sheet(result.conversion),
         "quantization": result.quantization and _quant(result.quantization),
-        "runtime": _check(blame_terminal.runtime_alone(result)),
+        "runtime": check_sheet(blame_terminal.runtime_alone(result)),
     }
     guilty = [stage for stage, status in vars(result.blame).items() if status == "fault"]
     shown = sheets[[*guilty, "runtime"][0]]
@@ -79,20 +49,6 @@ def _with_source(result: CheckResult) -> Sheet:
         findings=[*shown.findings, *others],
         remarks=[*(" ".join(click.unstyle(line).split()) for line in blame_terminal.stages(result)), *shown.remarks],
     )
-
-
-def _checked(layer: LayerResult, drift: float | None) -> Entry:
-    error = layer.own_error
-    share = error and min(1.0, error / layer.allowance if layer.allowance else 1.0)
-    facts = {
-        "Wrong elements": f"{layer.wrong:,} of {layer.elements:,}" if layer.wrong else None,
-        "Note": layer.note or ("hardly tested: its output was constant or saturated" if layer.hardly_tested else None),
-        "Arithmetic": layer.arithmetic,
-        "Judged by": None if layer.judged_by == "reference" else layer.judged_by,
-        "Ran on": ran_on(layer),
-    }
-    values = [error, layer.allowance, layer.drift, None if error is None else layer.unit]
-    return Entry(layer.status, values, [share, drift], facts, layer._view)
 
 
 def _quant(result: QuantResult) -> Sheet:
@@ -181,4 +137,5 @@ def _compare(result: CompareResult) -> Sheet:
         "The difference between A and B",
         {1: "line", 0: "dot"},
         sides=("A", "B"),
+        first=next((node.key for node in nodes if node.entry.values and node.entry.values[0]), None),
     )

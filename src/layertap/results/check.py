@@ -1,7 +1,7 @@
 """What `check` found. The fields are the keys of its JSON."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from layertap.results.diff import DiffResult
 from layertap.results.quant import QuantResult
@@ -63,6 +63,8 @@ class LayerResult(HasView):
     #: The device or provider that ran it, with taps and without, where there is a choice and the runtime tells.
     ran_on: str | None = None
     ran_on_untouched: str | None = None
+    # Like `_view`, no field. For control flow: the roles of the bodies that ran, where that is known.
+    _entered = cast("frozenset[str] | None", None)
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """What a result carries beyond its JSON, so that it can be drawn without the model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from layertap.graph import Array
@@ -19,6 +19,8 @@ class Block:
     #: Tensors by name, each with its type, shape and quantization.
     inputs: dict[str, str]
     outputs: dict[str, str]
+    #: For control flow: the number of each body, by its role.
+    bodies: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -34,8 +36,11 @@ class View:
     #: [expected | observed | error, channel, row, column]. A cell stands for the worst element of its block.
     maps: Array
     block: tuple[int, int]
-    #: Whether the map is one long row, wrapped.
-    wrapped: bool
+    #: [channel, row, column]: which element of its block that is, row by row. Empty for blocks of one.
+    offsets: Array
+    #: The columns of a map before it was shrunk; and for one long row that is wrapped, its length, or else 0.
+    width: int
+    length: int
     value_range: list[float]
     error_peak: float
     #: Of expected and observed over `value_range`, and of the error to `error_peak` either way.

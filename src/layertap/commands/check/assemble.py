@@ -78,6 +78,8 @@ def _layers(graph: CheckedGraph, backend: str) -> Iterator[LayerResult]:
     for layer, record in judgement.records.items():
         result = _measured(record, graph.subgraph)
         result._view = views.get(layer.index, record.view)
+        if layer.subgraphs and record.worst and record.judged_by == "reference" and not record.unchecked:
+            result._entered = frozenset(role for role, _ in record.visits)
         if tapped := judgement.facts.placement:
             result.ran_on = tapped.ran_on.get(layer.name)
             result.delegated = None if result.ran_on is None else result.ran_on == tapped.first

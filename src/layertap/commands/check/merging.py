@@ -57,6 +57,7 @@ def _region_severity(region: Region) -> tuple[bool, bool, float]:
 def _renumbered(layer: LayerResult, offset: int) -> LayerResult:
     result = replace(layer, worst=layer.worst and replace(layer.worst, sample=layer.worst.sample + offset))
     result._view = layer._view and replace(layer._view, sample=layer._view.sample + offset)
+    result._entered = layer._entered
     return result
 
 
@@ -64,4 +65,6 @@ def _combined(worse: LayerResult, other: LayerResult) -> LayerResult:
     drifts = [layer.drift for layer in (worse, other) if layer.drift is not None]
     result = replace(worse, drift=max(drifts, default=None), hardly_tested=worse.hardly_tested and other.hardly_tested)
     result._view = worse._view
+    if worse._entered is not None and other._entered is not None:
+        result._entered = worse._entered | other._entered
     return result

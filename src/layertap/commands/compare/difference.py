@@ -19,7 +19,7 @@ class Difference:
     def __init__(self, name: str, tolerance: Tolerance, tensor: Tensor | None = None) -> None:
         """`tensor` is the model's, if there is a model."""
         self.row, self._tolerance, self._tensor = Row(name), tolerance, tensor
-        self._count = 0
+        self._count, self._has_no_figures, self._shows_why = 0, False, False
         #: Of the gaps, and of the products gap * gap, a * a, b * b and a * b.
         self._sums = np.zeros(5)
 
@@ -36,6 +36,9 @@ class Difference:
             finite = np.isfinite(x) & np.isfinite(y)
             if not (finite | (x == y) | (np.isnan(x) & np.isnan(y))).all():
                 row.status, row.note = "diverged", "NaN or infinity in one only"
+                self._has_no_figures = True
+            elif np.isnan(x).any():
+                row.note = row.note or "NaN in both, at the same places"
             x, y = x[finite], y[finite]
             gaps = np.abs(x - y)
             in_steps = self._holds_integers(a, b, x, y)
@@ -44,11 +47,15 @@ class Difference:
             if (gaps > allowed).any():
                 row.status = "diverged"
             self._add_figures(x, y, gaps)
+        if self._has_no_figures:
+            # Those of the finite values alone would show the two as equal.
+            row.max_difference, row.mean_difference, row.sqnr_db, row.cosine = math.inf, math.inf, -math.inf, None
 
     def look(self, a: Array, b: Array, sample: int, axis: int, cells: int) -> None:
         """Keep maps of the sample in which the tensor differs most."""
         row = self.row
-        if row._view is None or row.max_difference > row._view.error_peak:
+        if row._view is None or (row.max_difference > row._view.error_peak and not self._shows_why):
+            self._shows_why = self._has_no_figures
             row._view = view(row.name, row.unit, sample, a, b, None, axis, cells)
 
     def _holds_integers(self, a: Array, b: Array, x: Array, y: Array) -> bool:

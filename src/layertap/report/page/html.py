@@ -11,6 +11,7 @@ import jinja2
 import numpy as np
 
 from layertap.base.version import __version__
+from layertap.graph import Array
 from layertap.report.exports.json import strict
 from layertap.report.page.sweep import contents
 from layertap.report.sheet import Node, Sheet
@@ -21,6 +22,8 @@ from layertap.results.sweep import SweepResult
 
 _SCRIPTS = ("common.js", "graph.js", "plot.js", "table.js", "maps.js", "detail.js", "main.js")
 _OPEN_FINDINGS = 4
+#: Maps of so few values keep all their digits.
+_FEW_VALUES = 300
 
 
 def _asset(name: str) -> str:
@@ -71,7 +74,7 @@ def framed(result: Any) -> str:
 
 def _data(drawn: Sheet) -> dict[str, Any]:
     settings = {key: getattr(drawn, key) for key in ("columns", "colourings", "plot", "logarithmic", "sides")}
-    first = drawn.findings[0].key if drawn.findings else None
+    first = drawn.findings[0].key if drawn.findings else drawn.first
     return settings | {"marks": [*drawn.marks.items()], "first": first, "nodes": [*map(_node, drawn.nodes)]}
 
 
@@ -81,6 +84,7 @@ def _node(node: Node) -> dict[str, Any]:
     data: dict[str, Any] = {"key": node.key, "tensor": plain(node.tensor), "status": entry.status, "after": node.after}
     data |= {"isSource": True} if node.is_source else {}
     data |= {"partner": node.partner} if node.partner else {}
+    data |= {"links": [(plain(words), key) for words, key in node.links]} if node.links else {}
     if block:
         options = ", ".join(f"{name}={value}" for name, value in block.options.items())
         if options:
@@ -109,14 +113,24 @@ def _number(value: Any) -> Any:
 
 
 def _view(view: View) -> dict[str, Any]:
-    # bfloat16 has float32's range. Its high bytes go first, as they compress well.
-    with np.errstate(over="ignore"):
-        values = np.concatenate([view.maps.ravel(), view.peaks]) * np.float32(1 + 2**-9)
-    packed = np.where(np.isnan(values), np.float32("nan"), values).astype("<f4").view(np.uint8).reshape(-1, 4)[:, :1:-1]
+    values, seen = np.concatenate([view.maps.ravel(), view.peaks]), view.maps[1][np.isfinite(view.maps[1])]
+    # Two bytes would turn a large whole number into another.
+    has_large_wholes = np.abs(seen).max(initial=0) > 256 and (seen % 1 == 0).all()
+    width = 4 if has_large_wholes or values.size <= _FEW_VALUES else 2
     fields = {key: value for key, value in vars(view).items() if key not in ("maps", "peaks")}
     return fields | {
         "tensor": plain(view.tensor),
         "shape": view.maps.shape[1:],
         "worst": [[at, *map(_number, rest)] for at, *rest in view.worst],
-        "packed": base64.b64encode(zlib.compress(packed.T.tobytes())).decode(),
+        "bytes": width,
+        "packed": _packed(values, width),
+        "offsets": _packed(view.offsets.ravel().astype(np.float32), 4),
     }
+
+
+def _packed(values: Array, width: int) -> str:
+    """The highest `width` bytes of each float32. All first bytes go first, as they compress well."""
+    with np.errstate(over="ignore"):
+        rounded = values * np.float32(1 + 2**-9) if width == 2 else values
+    words = np.where(np.isnan(rounded), np.float32("nan"), rounded).astype(">f4")
+    return base64.b64encode(zlib.compress(words.view(np.uint8).reshape(-1, 4).T[:width].tobytes())).decode()

@@ -182,11 +182,15 @@ def _is_random(layer: LayerResult) -> bool:
     return (layer.note or "").startswith("random")
 
 
-def _margins(result: CheckResult) -> Iterator[str]:
+def closest(result: CheckResult) -> LayerResult | None:
+    """Of the layers that passed, the one that used most of its allowance."""
     passed = [layer for layer in result.layers if layer.status == "ok" and layer.allowance and layer.own_error]
     passed = [layer for layer in passed if not _is_random(layer)]
-    if passed and result.verdict == "ok":
-        top = max(passed, key=lambda layer: (layer.own_error or 0) / (layer.allowance or 1))
+    return max(passed, key=lambda layer: (layer.own_error or 0) / (layer.allowance or 1), default=None)
+
+
+def _margins(result: CheckResult) -> Iterator[str]:
+    if result.verdict == "ok" and (top := closest(result)):
         error = f"{_amount(top.own_error, top.unit)} of {number(top.allowance)} allowed"
         yield f"Closest to its allowance: {where([top])} ({short(top.operator)}), {error}."
     drifting = [layer for layer in result.layers if layer.unit == "steps" and (layer.drift or 0) > 1]

@@ -46,4 +46,8 @@ def verdict(result: CompareResult) -> str:
 
 def remarks(result: CompareResult) -> list[str]:
     alone = [f"Only in {side.upper()}: {names(found)}." for side, found in result.unmatched.items() if found]
+    first = next((row for row in result.tensors if row.max_difference), None)
+    if first and first.status != "diverged":
+        how = "by ordinary rounding" if first.status == "rounding" else "within the tolerance"
+        alone.insert(0, f"The first difference is at {short(first.name)}, {how}.")
     return [*alone, *map(plain, result.notes)]

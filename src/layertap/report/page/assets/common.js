@@ -30,6 +30,10 @@ function format(given, digits = 3) {
 const shorten = (text, most) => (text.length > most ? `${text.slice(0, most / 2 - 1)}…${text.slice(-most / 2)}` : text);
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 const isFaulty = (node) => node.status === "fault" || node.status === "diverged";
+const isForTheBrowser = (event) => event.altKey || event.ctrlKey || event.metaKey;
+// Inside a notebook's frame, the page has none of its own.
+const hasAddress = location.protocol !== "about:";
+const classOf = (node) => node.status.replace("not run", "unobserved");
 const byKey = (key) => nodes.find((node) => node.key === key);
 const place = (node) => (node.index == null ? "" : node.isSource ? `s${node.index}` : node.subgraph ? `${node.subgraph}:${node.index}` : String(node.index));
 

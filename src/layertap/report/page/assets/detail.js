@@ -33,7 +33,7 @@ const detail = (() => {
     const [exact, seen, errors] = view.histograms;
     return [
       make("h3", {}, `Sample ${view.sample}${view.unit === "steps" ? ", in stored values" : ""}`),
-      await maps(view),
+      await maps(view, isFaulty(node)),
       make("div", { class: "two" },
         histogram(`${sheet.sides[1]} (filled) and ${sheet.sides[0]} (line)`, ...view.value_range, seen, exact),
         histogram("Error", -view.error_peak, view.error_peak, errors)),
@@ -42,16 +42,32 @@ const detail = (() => {
     ];
   }
 
+  function copyButton(node) {
+    const address = `${location.href.split("#")[0]}#${node.key}`;
+    const button = make("button", { id: "copy", type: "button" }, "Copy link");
+    button.onclick = async () => {
+      try {
+        await navigator.clipboard.writeText(address);
+        button.textContent = "Copied";
+      } catch {
+        // A page that is served without TLS has no clipboard.
+        prompt("Copy this link:", address);
+      }
+    };
+    return button;
+  }
+
   return async function (node) {
     const title = node.index == null ? node.tensor : `Layer ${place(node)}: ${node.operator}`;
     const figures = sheet.columns.map((name, column) => node.values[column] !== null && !name.startsWith("Limit") && make("div", {}, make("span", { class: "hint" }, name), make("b", {}, format(node.values[column]))));
     const tensors = (node.tensors ?? []).map(([side, name, text]) => [cell("hint", side), make("td", { class: "name", title: name }, name), cell("wraps", text)]);
     const parts = [
-      make("div", { class: "bar" }, make("h2", {}, title, " ", make("span", { class: `status ${node.status}` }, node.status)),
+      make("div", { class: "bar" }, make("h2", { tabindex: -1 }, title, " ", make("span", { class: `status ${classOf(node)}` }, node.status)),
         node.partner && make("a", { href: `#${node.partner}` }, node.isSource ? "In the converted model" : "In the source"),
-        make("a", { href: `#${node.key}` }, "Link")),
+        hasAddress && copyButton(node)),
       make("div", { class: "figures" }, figures),
       make("dl", {}, node.facts.flatMap(([label, text]) => [make("dt", {}, label), make("dd", { class: label.toLowerCase() }, text)])),
+      make("ul", { class: "links" }, (node.links ?? []).map(([words, key]) => make("li", {}, make("a", { href: `#${key}` }, words)))),
       ...(await values(node)),
       ...(tensors.length ? [make("h3", {}, "Tensors"), grid(null, tensors)] : []),
     ];

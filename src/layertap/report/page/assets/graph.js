@@ -98,7 +98,7 @@ function drawnGraph(svg, own) {
   function paint(piece) {
     for (const node of piece.element ? piece.members : []) {
       const dim = state.matches && !state.matches.has(node);
-      node.box.setAttribute("class", `node ${node.status} ${node === state.chosen || node.key === state.chosen?.partner ? "chosen" : ""} ${dim ? "dim" : ""}`);
+      node.box.setAttribute("class", `node ${classOf(node)} ${node === state.chosen || node.key === state.chosen?.partner ? "chosen" : ""} ${dim ? "dim" : ""}`);
       node.box.style.setProperty("--amount", node.shades[byId("colouring").selectedIndex] ?? 0);
     }
   }
@@ -138,22 +138,25 @@ function drawnGraph(svg, own) {
     move(across, down);
   });
   svg.addEventListener("pointerup", () => {
-    if (drag?.target && drag.distance < 5) choose(nodes[drag.target.dataset.position], false);
+    if (drag?.target && drag.distance < 5) choose(nodes[drag.target.dataset.position], { centre: false });
     drag = null;
   });
   svg.addEventListener("pointercancel", () => (drag = null));
   svg.addEventListener("wheel", (event) => {
-    event.preventDefault();
-    if (event.ctrlKey || event.metaKey) move(0, 0, Math.exp(-event.deltaY / 300));
+    const [isZoom, before] = [event.ctrlKey || event.metaKey, camera.y];
+    if (isZoom) move(0, 0, Math.exp(-event.deltaY / 300));
     else move(event.deltaX, event.deltaY);
+    // At an end of the graph, the wheel goes on to scroll the page.
+    if (isZoom || camera.y !== before || Math.abs(event.deltaX) > Math.abs(event.deltaY)) event.preventDefault();
   }, { passive: false });
   svg.addEventListener("keydown", (event) => {
+    if (isForTheBrowser(event)) return;
     const step = { ArrowUp: [0, -1], ArrowDown: [0, 1], ArrowLeft: [-1, 0], ArrowRight: [1, 0] }[event.key];
     const factor = { "+": 1.4, "=": 1.4, "-": 1 / 1.4 }[event.key];
     if (factor) move(0, 0, factor);
     else if (!step) return;
     else if (event.shiftKey || step[0]) move(step[0] * 80, step[1] * 80);
-    else choose(order[clamp(order.indexOf(state.chosen) + step[1], 0, order.length - 1)]);
+    else choose(order[clamp(order.indexOf(state.chosen) + step[1], 0, order.length - 1)], { entry: "replaceState" });
     event.preventDefault();
   });
 

@@ -19,6 +19,7 @@ const plot = (() => {
 
   function draw() {
     const { width, height } = svg.getBoundingClientRect();
+    if (width <= LEFT) return;
     const { low, high, tick } = axis();
     step = (width - LEFT) / points.length;
     const x = (i) => (LEFT + (i + 0.5) * step).toFixed(1);
@@ -69,7 +70,7 @@ const plot = (() => {
   });
   svg.addEventListener("keydown", (event) => {
     const change = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    if (change) choose(points[clamp(points.indexOf(state.chosen) + change, 0, points.length - 1)]);
+    if (change && !isForTheBrowser(event)) choose(points[clamp(points.indexOf(state.chosen) + change, 0, points.length - 1)], { entry: "replaceState" });
   });
 
   const key = (kind, name) => {
@@ -78,7 +79,7 @@ const plot = (() => {
   };
   byId("plot-title").textContent = sheet.plot;
   byId("plot-legend").append(...sheet.marks.toReversed().map(([column, kind]) => key(kind, sheet.columns[column])));
-  if (points.some(isFaulty)) byId("plot-legend").append(key("cross", "Fault"));
+  if (points.some(isFaulty)) byId("plot-legend").append(key("cross", points.find(isFaulty).status === "fault" ? "Fault" : "Diverged"));
   if (points.length) new ResizeObserver(draw).observe(svg);
   else byId("plot-panel").hidden = true;
   return { mark };

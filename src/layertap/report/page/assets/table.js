@@ -2,7 +2,7 @@
 
 const table = (() => {
   const BATCH = 200;
-  const SEVERITY = ["fault", "diverged", "unchecked", "unobserved", "rounding", "ok", "same", ""];
+  const SEVERITY = ["fault", "diverged", "unchecked", "unobserved", "not run", "rounding", "ok", "same", ""];
   const [head, body] = byId("layers").children;
   const figures = sheet.columns.map((name, at) => ({
     name,
@@ -13,7 +13,7 @@ const table = (() => {
   const columns = [
     { name: nodes[0]?.operator ? "Layer" : "Number", value: (node) => node.position, cell: (node) => make("td", {}, link(node)) },
     ...(nodes[0]?.operator ? [{ name: "Operator", value: (node) => node.operator }] : []),
-    { name: "Status", value: (node) => SEVERITY.indexOf(node.status), cell: (node) => make("td", { class: `status ${node.status}` }, node.status) },
+    { name: "Status", value: (node) => SEVERITY.indexOf(node.status), cell: (node) => make("td", { class: `status ${classOf(node)}` }, node.status) },
     ...figures.filter(({ name }) => !name.startsWith("Limit")),
     { name: "Tensor", value: (node) => node.tensor, cell: (node) => make("td", { class: "name", title: node.tensor }, node.tensor) },
   ];
@@ -26,7 +26,7 @@ const table = (() => {
 
   function row(node) {
     const cells = columns.map((column) => column.cell?.(node) ?? make("td", column.numeric ? { class: "number" } : {}, format(column.value(node))));
-    return make("tr", { "data-position": node.position, click: () => choose(node, true, true) }, cells);
+    return make("tr", { "data-position": node.position, click: () => choose(node, { reveal: true }) }, cells);
   }
 
   function fill() {
@@ -44,7 +44,8 @@ const table = (() => {
 
   for (const column of columns) {
     const click = () => {
-      [by, direction] = [column, column === by ? -direction : column.numeric ? -1 : 1];
+      // The worst come first, and in decibels those are the lowest.
+      [by, direction] = [column, column === by ? -direction : column.numeric && !column.name.includes("dB") ? -1 : 1];
       fill();
     };
     column.header = make("th", { scope: "col", class: column.numeric ? "number" : "" }, make("button", { type: "button", click }, column.name));
