@@ -19,8 +19,24 @@ def model(tmp_path):
     return "m.tflite"
 
 
-def test_demo_shows_a_healthy_run_and_a_live_fault(cli):
+def test_the_planted_fault_of_the_demo_is_repaired_too(tmp_path):
+    assert demo.repair(demo.planted_run(), tmp_path / "fixed.tflite").verdict == "fixed"
+
+
+def test_the_help_goes_by_task_and_leaves_nothing_out(cli):
+    from layertap.cli import main
+
+    text = cli("--help", status=0).stdout
+    assert "Commands:" not in text and all(f"\n  {name} " in text for name in main.commands)
+    text = cli("check", "--help", status=0).stdout
+    assert text.index("Inputs:") < text.index("--bgr") < text.index("Reports:") < text.index("--junit")
+    assert all(flag in text for each in main.commands["check"].params[1:] for flag in each.opts)
+
+
+def test_demo_shows_a_healthy_run_a_live_fault_and_its_repair(cli):
     text = cli("demo", status=0).stdout
+    assert "FIXED: layertap-demo.tflite" in text
+    cli("check", "layertap-demo.tflite", "-b", "litert-ref", status=0)
     assert text.index("OK: all 7 layers") < text.index("A live fault") < text.index("Layer 4 (RESIZE_BILINEAR)")
 
 

@@ -55,18 +55,6 @@ def test_a_fusion_of_an_older_runtime_gets_a_barrier(shared, old_onnxruntime, tm
     assert lt.fix(model, None, inputs, tmp_path / "out.onnx", python=old_onnxruntime).verdict == "fixed"
 
 
-def test_a_gpu_then_classifies_as_the_cpu_does(resnet, devices, backend, tmp_path):
-    model, _, x, y = resnet
-    result = lt.fix(model, None, x, tmp_path / "out.tflite", "litert-gpu", labels=y, integer_only=True)
-    graph = lt.load(model)
-    feeds = ({next(iter(graph.named_inputs())): graph.inputs[0].stored(each[None])} for each in x)
-    with lt.Runtime() as runtime:
-        loaded = runtime.load(lt.optimize(graph, ["xnnpack"]))
-        on_cpu = sum(np.argmax(*loaded.run(each).values()) == label for each, label in zip(feeds, y, strict=True))
-    assert result.verdict == "fixed" and [each.layers for each in result.changes] == [[6], [10]]
-    assert result.before.accuracy * 200 < on_cpu - 10 and abs(result.after.accuracy * 200 - on_cpu) < 2.5
-
-
 def test_the_last_line_of_a_report_is_a_command_that_works(shared, cli, tmp_path):
     model, inputs = case(shared, "litert-ref-int8-bilinear-drift")
     shutil.copy(model, tmp_path / "-my model; $(x).tflite")

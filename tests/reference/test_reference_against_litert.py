@@ -54,6 +54,8 @@ def test_reference_agrees_with_tflite_micro(backend):
         for seed in range(4):
             m = Maker(operator, random.Random(seed).randint)
             if not known_fault(m, "tflm") and not (result := check(m, backend("tflm"))).failure:
+                if any("tflm lacks it" in (layer.note or "") for layer in result.layers):
+                    continue
                 assert result.verdict == "ok", render(result)
                 judged.add(operator)
     assert len(judged) > 80

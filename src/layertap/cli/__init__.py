@@ -18,6 +18,7 @@ from layertap.cli.demo import demo
 from layertap.cli.diff import diff
 from layertap.cli.fix import fix
 from layertap.cli.header import header
+from layertap.cli.help import COMMANDS, write_groups
 from layertap.cli.info import info
 from layertap.cli.instrument import instrument
 from layertap.cli.options import finished
@@ -31,6 +32,10 @@ from layertap.cli.tuning import tune_process
 
 
 class _Commands(click.Group):
+    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = {name: (name, command.get_short_help_str(200)) for name, command in self.commands.items()}
+        write_groups(formatter, rows, COMMANDS, "Commands")
+
     def invoke(self, context: click.Context) -> Any:
         tune_process()
         try:

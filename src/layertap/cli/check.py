@@ -7,6 +7,7 @@ import click
 
 from layertap.backends.catalog import open_backend
 from layertap.base.model_formats import default_backend
+from layertap.cli.help import GroupedCommand
 from layertap.cli.next_step import next_step
 from layertap.cli.options import (
     backend_options,
@@ -25,7 +26,7 @@ from layertap.cli.reports import Reports, report_options
 from layertap.report.text import next_lines
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.argument("model")
 @suspect_option
 @click.option("--observed", metavar="DUMP", help="Judge this recording of a device instead of running a backend.")

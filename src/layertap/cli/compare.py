@@ -5,11 +5,12 @@ from typing import Any
 import click
 
 from layertap.cli.dump_context import dump_context, model_for_dump_options
+from layertap.cli.help import GroupedCommand
 from layertap.cli.output import STATUS
 from layertap.cli.reports import Reports, report_options
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.argument("a")
 @click.argument("b")
 @model_for_dump_options

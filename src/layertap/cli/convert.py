@@ -5,12 +5,13 @@ from typing import Any
 import click
 
 from layertap.cli.dump_context import dump_context, model_for_dump_options
+from layertap.cli.help import GroupedCommand
 from layertap.cli.options import dump_format_option
 from layertap.cli.output import complain, say
 from layertap.report.text import count, plain
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.argument("dump")
 @click.option("-o", "--output", required=True, metavar="PATH", help="The dump to write.")
 @dump_format_option

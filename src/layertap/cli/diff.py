@@ -4,13 +4,14 @@ from typing import Any
 
 import click
 
+from layertap.cli.help import GroupedCommand
 from layertap.cli.options import stateless_input_options
 from layertap.cli.output import STATUS
 from layertap.cli.progress import progress
 from layertap.cli.reports import Reports, report_options
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.argument("source")
 @click.argument("converted")
 @stateless_input_options

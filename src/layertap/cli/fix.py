@@ -8,6 +8,7 @@ import click
 
 from layertap.base.errors import InputError
 from layertap.base.files import check_writable
+from layertap.cli.help import GroupedCommand
 from layertap.cli.next_step import proof_step
 from layertap.cli.options import backend_options, json_option, map_option, stateless_input_options
 from layertap.cli.output import FINDING, FINE, INCOMPLETE, INTERRUPTED, complain, say, write_json
@@ -15,7 +16,7 @@ from layertap.cli.output import FINDING, FINE, INCOMPLETE, INTERRUPTED, complain
 _STATUS = {"fixed": FINE, "improved": FINDING, "unchanged": INCOMPLETE}
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.argument("model")
 @click.option("--float", "float_model", metavar="TWIN", help="The float model that MODEL was quantized from.")
 @click.option("--fp16", is_flag=True, help="Make a float32 ONNX model float16, but for what must stay float32.")

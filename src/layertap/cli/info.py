@@ -4,11 +4,12 @@ import click
 
 from layertap.backends.catalog import entry, readers, require_reader
 from layertap.base.files import check_writable
+from layertap.cli.help import GroupedCommand
 from layertap.cli.options import json_option, signature_option, worker_options
 from layertap.cli.output import say, write_json
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.argument("model")
 @click.option(
     "-b",

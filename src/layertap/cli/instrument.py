@@ -3,12 +3,13 @@
 import click
 
 from layertap.base.files import check_writable
+from layertap.cli.help import GroupedCommand
 from layertap.cli.options import layers_option, signature_option, size_in_bytes
 from layertap.cli.output import say
 from layertap.report.text import count, plain, short, table
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.argument("model")
 @click.option("-o", "--output", required=True, metavar="PATH", help="The model to write.")
 @layers_option

@@ -6,12 +6,13 @@ from typing import Any
 
 import click
 
+from layertap.cli.help import GroupedCommand
 from layertap.cli.options import backend_options, parallel_options, stateless_input_options
 from layertap.cli.output import INTERRUPTED, STATUS, is_quiet
 from layertap.cli.reports import Reports, report_options
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.argument("model")
 @click.option("--float", "float_model", metavar="TWIN", help="The float model that MODEL was quantized from.")
 @click.option("-b", "--backend", metavar="NAME", help="The runtime for MODEL. Default: xnnpack, or onnxruntime.")

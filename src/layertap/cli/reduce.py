@@ -8,6 +8,7 @@ import click
 from layertap.backends.catalog import open_backend
 from layertap.base.files import check_writable
 from layertap.base.model_formats import default_backend
+from layertap.cli.help import GroupedCommand
 from layertap.cli.options import (
     backend_options,
     input_options,
@@ -19,7 +20,7 @@ from layertap.cli.options import (
 from layertap.cli.output import FINE, INCOMPLETE, say, write_json
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.argument("model")
 @suspect_option
 @click.option("--observed", metavar="DUMP", help="Cut the faults out of this recording instead of running a backend.")

@@ -11,6 +11,7 @@ from layertap.backends.catalog import entry, open_backend
 from layertap.base.errors import InputError
 from layertap.base.files import check_writable
 from layertap.base.model_formats import default_backend
+from layertap.cli.help import GroupedCommand
 from layertap.cli.options import backend_options, dump_format_option, input_options, json_option, precision_options
 from layertap.cli.output import STATUS, complain, say, write, write_json
 
@@ -18,7 +19,7 @@ _TEMPORARY = "\0"
 _MOST_WARNINGS = 10
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.argument("model", required=False)
 @click.option("--nnpackage", metavar="PATH", help="An nnpackage, in place of MODEL.")
 @click.option(

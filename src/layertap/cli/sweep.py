@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from layertap.backends.catalog import PROBE_TIMEOUT, open_backend
+from layertap.cli.help import GroupedCommand
 from layertap.cli.options import (
     input_option,
     parallel_options,
@@ -18,7 +19,7 @@ from layertap.cli.progress import progress
 from layertap.cli.reports import Reports, file_options
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.option("-b", "--backend", required=True, metavar="NAME", help="The runtime to probe.")
 @click.option("--seconds", type=float, metavar="N", help="How long to go on. Default: 60, unless --probes is given.")
 @click.option("--probes", type=int, metavar="N", help="Stop after so many probes, the same ones in every run.")

@@ -1,4 +1,4 @@
-"""The demo's model, and its two checks."""
+"""The demo's model, its two checks, and its repair."""
 
 from typing import Any
 
@@ -6,12 +6,16 @@ import numpy as np
 
 from layertap.backends.catalog import open_backend
 from layertap.backends.planted import Planted
+from layertap.base.files import PathLike
 from layertap.builder import Builder
 from layertap.commands.check.command import check
+from layertap.commands.fix.kernels import fix_kernels
+from layertap.commands.fix.options import FixOptions
 from layertap.graph import Graph, Quantization, Tensor
 from layertap.results.check import CheckResult
+from layertap.results.fix import FixResult
 
-_WIDTH = 192
+_WIDTH, _LIVE = 192, "litert-ref"
 
 
 def model() -> Graph:
@@ -49,15 +53,27 @@ def healthy_run() -> CheckResult:
 
 def faulty_run() -> tuple[CheckResult, str]:
     """A check that finds a fault, and whether that fault is live or planted."""
-    live = check(model(), "litert-ref", details=True)
+    live = check(model(), _LIVE, details=True)
     if live.findings:
         return live, "A live fault: the same model on LiteRT's reference kernels, with nothing planted"
     return planted_run(), "A planted fault: this LiteRT has no live one here, so layer 1 runs with a wrong dilation"
 
 
-def planted_run() -> CheckResult:
+def _planted() -> Planted:
     def damage(graph: Graph) -> None:
-        graph.operations[1].options["dilation_w_factor"] = 2
+        for layer in graph.operations:
+            if layer.operator == "DEPTHWISE_CONV_2D" and layer.operands[0].quantization:
+                layer.options["dilation_w_factor"] = 2
 
-    with Planted(open_backend("xnnpack"), damage) as backend:
+    return Planted(open_backend("xnnpack"), damage)
+
+
+def planted_run() -> CheckResult:
+    with _planted() as backend:
         return check(model(), backend, details=True)
+
+
+def repair(faulty: CheckResult, output: PathLike) -> FixResult:
+    """For the runtime of that check."""
+    with open_backend(_LIVE) if faulty.backend == _LIVE else _planted() as backend:
+        return fix_kernels(model(), None, output, backend, FixOptions())
