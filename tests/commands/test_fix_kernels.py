@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -136,3 +137,21 @@ def test_padding_that_depends_on_a_dynamic_size_is_said_to(backend, tmp_path, st
     other = {"x": onnx_models.floats(1, 2, 31)}
     right, seen = run(lt.load(model), "reference", other)["y"], run(lt.load(result.output), "onnxruntime", other)["y"]
     assert np.array_equal(right, seen) == is_general
+
+
+@pytest.mark.parametrize(
+    ("name", "operator", "probes"),
+    [
+        ("armnn", "RESIZE_NEAREST_NEIGHBOR", 30),
+        ("onnxruntime", "Shrink", 20),
+        pytest.param("onnxruntime", "ReduceSum", 150, marks=pytest.mark.full),
+        pytest.param("openvino", "HardSigmoid", 40, marks=pytest.mark.full),
+        pytest.param("openvino", "DynamicQuantizeMatMul", 10, marks=pytest.mark.full),
+    ],
+)
+def test_what_a_sweep_finds_is_cured(backend, tmp_path, name, operator, probes):
+    options = {"backend_options": {"precision": "f32"} if name == "openvino" else {}}
+    found = lt.sweep(backend(name), operators=operator, probes=probes, seconds=15, output=tmp_path, **options).findings
+    model = next(Path(found[0].folder).glob("model.*"))
+    result = lt.fix(model, None, model.with_name("inputs.npz"), tmp_path / model.name, backend(name), **options)
+    assert (result.faults_before, result.verdict) == (1, "fixed")

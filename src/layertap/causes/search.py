@@ -145,7 +145,7 @@ class _Test:
         )
         self._wrong = None if self._shaped is None else wrong_elements(expected, self._shaped, self._own)
         #: Whether the observed values say enough to tell one mistake from another.
-        bits = _bits(expected, self._seen, self._wrong)
+        bits = _bits(expected, self._seen, self._wrong, self._own)
         self.telling, self.is_telling_for_two = bits >= _LEAST_BITS, bits >= 4 * _LEAST_BITS
         channels = channel_axis(evidence.layer, self._exact.ndim)
         self._part = None if self._wrong is None else part_of(self._wrong, channels)
@@ -207,7 +207,7 @@ def _storable(guess: Expected) -> bool:
     return quantization is None or quantization.per_tensor or np.shape(guess.exact.value) == guess.tensor.shape
 
 
-def _bits(expected: Expected, seen: Array, wrong: Array | None) -> float:
+def _bits(expected: Expected, seen: Array, wrong: Array | None, allowance: Any) -> float:
     """Roughly how hard the wrong values are to guess. Saturated ones and zeros are easy; a constant says nothing."""
     if not seen.size or ((seen == seen.flat[0]).all() and seen.size > 1):
         return 0
@@ -216,10 +216,13 @@ def _bits(expected: Expected, seen: Array, wrong: Array | None) -> float:
         easy = np.isin(values, limits(tensor.dtype))
     else:
         easy = ~np.isfinite(values) | (values == 0) | (tensor.dtype == "bool")
-    if tensor.is_float or tensor.quantization:
-        hard = 16 if tensor.is_float else 6
+    as_counts = 1 + np.log2(1 + np.abs(values * 1.0))
+    if tensor.quantization:
+        # The wider the allowance, the more guesses fit.
+        width = 1 + 2 * (0 if wrong is None else np.broadcast_to(allowance, wrong.shape)[wrong])
+        hard = np.clip(np.log2(np.ptp(limits(tensor.dtype)) / width), 0, 6)
     else:
-        hard = 1 + np.log2(1 + np.abs(values * 1.0))
+        hard = np.where(values == np.round(values), np.minimum(as_counts, 16), 16) if tensor.is_float else as_counts
     return float(np.where(easy, 1, hard).sum())
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from layertap.dialects import dialect
 from layertap.dialects.onnx import TYPE_CODES
 from layertap.dialects.quantized import plain
 from layertap.graph import Graph, Tensor, input_layer, output_layer
@@ -108,9 +109,14 @@ def integer_product_as_float(site: Site) -> Made:
         )
         return site.add("Mul", site.add("Sub", x, *rest) if rest else x, scale)
 
-    if site.operator != "com.microsoft.MatMulIntegerToFloat":
+    if site.operator == "com.microsoft.MatMulIntegerToFloat":
+        a, b, a_scale, b_scale, a_zero, b_zero, bias = site.inputs[:7]
+    elif site.operator == "com.microsoft.DynamicQuantizeMatMul":
+        x, b, b_scale, b_zero, bias = site.inputs[:5]
+        layer = dialect(site.graph).make("DynamicQuantizeLinear", [x], "")
+        a, a_scale, a_zero = site.added(layer, [Tensor("", (), each) for each in ("uint8", "float32", "uint8")])
+    else:
         return None
-    a, b, a_scale, b_scale, a_zero, b_zero, bias = site.inputs[:7]
     y = site.add("MatMul", real(a, a_scale, a_zero), real(b, b_scale, b_zero))
     return site.add("Add", y, bias) if bias else y
 
@@ -140,3 +146,41 @@ def piecewise(site: Site) -> Made:
         return None
     slope, zero = site.inputs[1] or site.filled((), site.options["alpha"], x), site.filled((), 0, x)
     return site.add("ADD", site.add("MAXIMUM", x, zero), site.add("MUL", site.add("MINIMUM", x, zero), slope))
+
+
+@rewrite(46, "is written out as a line between two bounds", "ignores")
+def hard_sigmoid(site: Site) -> Made:
+    if site.operator != "HardSigmoid":
+        return None
+    x, alpha, beta = site.inputs[0], site.options.get("alpha", 0.2), site.options.get("beta", 0.5)
+    for operator, number in (("Mul", alpha), ("Add", beta), ("Max", 0), ("Min", 1)):
+        x = site.add(operator, x, site.filled((), number, x))
+    return x
+
+
+@rewrite(46, "is written out as a sum of its two sides", "float64")
+def shrink(site: Site) -> Made:
+    x, limit, bias = site.inputs[0], site.options.get("lambd", 0.5), site.options.get("bias", 0)
+    if site.operator != "Shrink" or not x.is_float:
+        return None
+
+    def side(comparison: str, sign: int) -> Tensor:
+        beyond = site.add(comparison, x, site.filled((), sign * limit, x), dtype="bool")
+        moved = site.add("Sub", x, site.filled((), sign * bias, x))
+        return site.add("Mul", moved, site.add("Cast", beyond, dtype=x.dtype, to=TYPE_CODES[x.dtype]))
+
+    return site.add("Add", side("Less", -1), side("Greater", 1))
+
+
+@rewrite(47, "takes the last of its running sums", "through float")
+def running_sums(site: Site) -> Made:
+    x, given = site.inputs[:2]
+    if site.operator not in ("ReduceSum", "ReduceL1", "ReduceSumSquare") or (given and not given.constant):
+        return None
+    terms = {"ReduceL1": ("Abs", x), "ReduceSumSquare": ("Mul", x, x)}.get(site.operator)
+    y, rank = site.add(*terms) if terms else x, len(site.shape(x))
+    axes = (site.value(given).tolist() if given else site.options.get("axes")) or range(rank)
+    for axis in sorted({each % rank for each in axes}, reverse=True):
+        last = [-1] if site.options.get("keepdims", 1) else -1
+        y = site.add("Gather", site.add("CumSum", y, axis), last, axis=axis)
+    return y if site.layers else None

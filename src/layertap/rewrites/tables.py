@@ -10,6 +10,7 @@ from layertap.reference.tables import table
 from layertap.rewrites.site import Made, Site, rewrite
 
 _RESIZES = ("Resize", "Upsample", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+_SAMPLING = "position|nearest|half|corner|antialias|exclude|mode|crop"
 #: A table of more indices than this would outweigh most models.
 _MOST_INDICES = 2**20
 
@@ -42,34 +43,58 @@ def _gathered(site: Site, x: Tensor, indices: Array, axis: int) -> Tensor:
     return site.add("Gather" if site.graph.format == "onnx" else "GATHER", x, indices.tolist(), axis=axis)
 
 
-@rewrite(
-    44, "picks or mixes its cells along each axis by a table", "position|nearest|half|corner|antialias|exclude|mode"
-)
-def resize_by_tables(site: Site) -> Made:
+def _mixed(site: Site, x: Tensor, weights: Array, axis: int) -> Tensor:
+    """As a product of matrices, between transposes."""
+    order = list(range(len(site.shape(x))))
+    order[axis], order[-1] = order[-1], order[axis]
+    is_onnx = site.graph.format == "onnx"
+
+    def swapped(tensor: Tensor) -> Tensor:
+        if order == sorted(order):
+            return tensor
+        return site.add("Transpose", tensor, perm=tuple(order)) if is_onnx else site.add("TRANSPOSE", tensor, order)
+
+    x = swapped(x)
+    if is_onnx:
+        return swapped(site.add("MatMul", x, site.constant(weights.T, x.dtype)))
+    # A TFLite resize has four axes, and every runtime has a 1x1 convolution with a bias.
+    kernel, bias = site.constant(weights[:, None, None], x.dtype), site.filled([len(weights)], 0, x)
+    return swapped(site.add("CONV_2D", x, kernel, bias))
+
+
+def _by_axis(site: Site, may_gather: bool) -> Made:
     if site.operator not in _RESIZES:
         return None
-    x, is_onnx = site.inputs[0], site.graph.format == "onnx"
+    x = site.inputs[0]
     for axis, weights in _weights_by_axis(site).items():
-        if np.allclose(weights.max(1), 1) and np.allclose(np.abs(weights).sum(1), 1):
+        if may_gather and np.allclose(weights.max(1), 1) and np.allclose(np.abs(weights).sum(1), 1):
             x = _gathered(site, x, weights.argmax(1), axis)
-            continue
-        if not x.is_float:
-            return None
-        order = list(range(len(site.shape(x))))
-        order[axis], order[-1] = order[-1], order[axis]
-
-        def swapped(tensor: Tensor, order: list[int] = order) -> Tensor:
-            if order == sorted(order):
-                return tensor
-            return site.add("Transpose", tensor, perm=tuple(order)) if is_onnx else site.add("TRANSPOSE", tensor, order)
-
-        if is_onnx:
-            x = swapped(site.add("MatMul", swapped(x), site.constant(weights.T, x.dtype)))
+        elif x.is_float:
+            x = _mixed(site, x, weights, axis)
         else:
-            x = swapped(
-                site.add("FULLY_CONNECTED", swapped(x), site.constant(weights, x.dtype), None, keep_num_dims=True)
-            )
+            return None
     return x if site.layers else None
+
+
+@rewrite(44, "picks or mixes its cells along each axis by a table", _SAMPLING)
+def resize_by_tables(site: Site) -> Made:
+    return _by_axis(site, may_gather=True)
+
+
+@rewrite(45, "is a product with a table along each axis", _SAMPLING)
+def resize_by_products(site: Site) -> Made:
+    return _by_axis(site, may_gather=False)
+
+
+@rewrite(56, "is a product with its weights unpacked to floats")
+def unpacked_weights(site: Site) -> Made:
+    x, bias = site.inputs[0], [*site.inputs, None, None][5]
+    if not site.operator.endswith("MatMulNBits") or not all(each.constant for each in site.layer.operands[1:]):
+        return None
+    depth = site.options["K"]
+    weights = _on(site, np.eye(depth)) - _on(site, np.zeros((1, depth)))
+    y = site.add("MatMul", x, site.constant(weights, x.dtype))
+    return site.add("Add", y, bias) if bias else y
 
 
 @rewrite(70, "picks its cells by a table of indices", "pads with|offset|mirror")
