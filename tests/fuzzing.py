@@ -271,6 +271,8 @@ def input_cases(folder):
     yield folder / "x.wav", lambda path: [*gather(build.graph(), path, InputOptions())]
     (folder / "labels.txt").write_text("label\n1\n0\n")
     yield folder / "labels.txt", lambda path: read_labels(path, gather(graph, inputs / "x.npy", InputOptions()), 3)
+    (folder / "labels.csv").write_text("file,label\nother.npy,0\nx.npy,1\n")
+    yield folder / "labels.csv", lambda path: read_labels(path, gather(graph, inputs / "x.npy", InputOptions()), 3)
 
 
 class TooSlow(BaseException):

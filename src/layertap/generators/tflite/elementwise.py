@@ -151,12 +151,28 @@ def logical_not(m: Maker) -> Any:
     return m.layer(m.data(m.shape()))
 
 
-@case("BITWISE_XOR RIGHT_SHIFT", ("int32",))
+@case("BITWISE_XOR", ("int32",))
 def bitwise(m: Maker) -> Any:
     return m.layer(*_pair(m, 0, 8))
 
 
-@case("ATAN2 ADD_N STABLEHLO_ADD STABLEHLO_MULTIPLY STABLEHLO_MAXIMUM STABLEHLO_MINIMUM")
+@case("RIGHT_SHIFT", ("int32",))
+def right_shift(m: Maker) -> Any:
+    """A shift by the type's width or more is not defined."""
+    x = m.data(m.shape())
+    amounts = m.random.integers(0, 32, m.broadcastable(x.shape)).astype(np.int32)
+    return m.layer(x, m.build.constant(amounts) if m.rarely(3) else m.feed(amounts))
+
+
+@case("ATAN2")
+def atan2(m: Maker) -> Any:
+    """The origin has no angle."""
+    y = m.data(m.shape())
+    x = m.floats(*y.shape)
+    return m.layer(y, m.feed(np.where(np.abs(x) < 0.01, np.float32(1), x)))
+
+
+@case("ADD_N STABLEHLO_ADD STABLEHLO_MULTIPLY STABLEHLO_MAXIMUM STABLEHLO_MINIMUM")
 def equal_shapes(m: Maker) -> Any:
     shape = m.shape()
     return m.layer(*(m.data(shape) for _ in range(m.whole(2, 5) if m.operator == "ADD_N" else 2)))
@@ -188,9 +204,10 @@ def dequantize(m: Maker) -> Any:
 
 @case("CAST", ("float32", "bool", "uint8", *INTEGERS))
 def cast(m: Maker) -> Any:
-    return m.layer(
-        m.data(m.shape()), dtype=m.pick("float32", "int32", "int64", "bool", "int16", "float16", "complex64")
-    )
+    """A number that the target can't hold has no defined result."""
+    target = m.pick("float32", "int32", "int64", "bool", "int16", "float16", "complex64")
+    is_narrow = target in ("int16", "int32") and m.dtype in ("float32", "int32", "int64")
+    return m.layer(m.data(m.shape(), -4, 4) if is_narrow else m.data(m.shape()), dtype=target)
 
 
 @case("BITCAST", ("float32", "int32"))
