@@ -57,8 +57,9 @@ def int8_activations(attempt: Attempt) -> Iterator[Candidate]:
             allowance = attempt.covering(candidate.allowance, replay, tolerance)
             yield replace(candidate, allowance=allowance, explains=True, replayed=True)
     errors = Errors.of(expected, attempt.error, candidate.allowance + attempt.blur)
-    # Float16 spoils every replay, and the outputs of a short sum share their few inputs' errors, which gives no form.
-    is_formless = expected.exact.terms <= FEW and (attempt.expects("float16") or "float16" in attempt.shown)
+    # Float16 spoils every replay, and outputs that share a few terms or a few rows share errors, without a form.
+    is_few = min(expected.exact.terms, x.size // max(1, expected.exact.terms)) <= FEW
+    is_formless = is_few and (attempt.expects("float16") or "float16" in attempt.shown)
     is_noise = errors.is_small() and (is_formless or (errors.is_unbiased(DYNAMIC_RANGE) and errors.is_everywhere()))
     explains = is_noise and not attempt.is_dead and attempt.fits(expected, candidate.allowance)
     yield replace(candidate, explains=explains, too_wide=too_wide(expected, bound, _NAME, errors))
