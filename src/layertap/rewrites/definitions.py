@@ -158,6 +158,23 @@ def hard_sigmoid(site: Site) -> Made:
     return x
 
 
+@rewrite(46, "is written out as a maximum and a minimum", "ignores m")
+def clip(site: Site) -> Made:
+    if site.operator != "Clip":
+        return None
+    x, *given = site.inputs[:3]
+    for operator, name, bound in zip(("Max", "Min"), ("min", "max"), given, strict=True):
+        bound = site.filled((), site.options[name], x) if name in site.options else bound
+        x = site.add(operator, x, bound) if bound else x
+    return x if site.layers else None
+
+
+@rewrite(18, "is left out, as it reduces no axis", "noop")
+def no_reduction(site: Site) -> Made:
+    is_idle = site.options.get("noop_with_empty_axes") and not (site.inputs[1] and site.value(site.inputs[1]).size)
+    return site.add("Identity", site.inputs[0]) if is_idle else None
+
+
 @rewrite(46, "is written out as a sum of its two sides", "float64")
 def shrink(site: Site) -> Made:
     x, limit, bias = site.inputs[0], site.options.get("lambd", 0.5), site.options.get("bias", 0)

@@ -7,6 +7,7 @@ from layertap.graph import Tensor
 from layertap.rewrites.site import Made, Site, rewrite
 
 _ALONG_THE_LAST_AXIS = ("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION", "PRELU", "FLOOR_DIV", "FLOOR_MOD", "POW")
+_COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 
 
 def _shaped(site: Site, tensor: Tensor, shape: list[int]) -> Tensor:
@@ -17,7 +18,11 @@ def _shaped(site: Site, tensor: Tensor, shape: list[int]) -> Tensor:
 
 @rewrite(48, "gets its operands with four axes", "first value|first slice")
 def four_axes(site: Site) -> Made:
-    is_free = dialect(site.layer).is_elementwise(site.layer) or site.operator in (*_ALONG_THE_LAST_AXIS, "PAD")
+    is_free = dialect(site.layer).is_elementwise(site.layer) or site.operator in (
+        *_ALONG_THE_LAST_AXIS,
+        *_COMPARISONS,
+        "PAD",
+    )
     if site.graph.format != "tflite" or not is_free or not 0 < len(shape := site.shape(site.output)) < 4:
         return None
     data = site.layer.operands[: 1 if site.operator == "PAD" else None]

@@ -74,3 +74,20 @@ def unpacked_zero_points(site: Site) -> Made:
     fields = (zeros.data.reshape(rows, -1, 1) >> np.arange(0, 8, bits)) & (2**bits - 1)
     unpacked = fields.reshape(rows, -1)[:, : site.value(scales).size // rows]
     return site.again([x, packed, scales, site.constant(unpacked, scales.dtype), *site.inputs[4:]])
+
+
+@rewrite(20, "takes each term off its running sum in a layer of its own", "exclusive")
+def inclusive_sum(site: Site) -> Made:
+    if site.operator not in ("CUMSUM", "CumSum") or not site.options.get("exclusive"):
+        return None
+    (y,) = site.again(site.inputs, exclusive=False if site.operator == "CUMSUM" else None)
+    return site.add("SUB" if site.operator == "CUMSUM" else "Sub", y, site.inputs[0])
+
+
+@rewrite(20, "has its start held within the tensor by layers of their own")
+def clamped_start(site: Site) -> Made:
+    if site.operator != "DYNAMIC_UPDATE_SLICE":
+        return None
+    x, update, start = site.inputs[:3]
+    room = site.constant(np.subtract(site.shape(x), site.shape(update)), start.dtype)
+    return site.again([x, update, site.add("MAXIMUM", site.add("MINIMUM", start, room), site.filled((), 0, start))])
