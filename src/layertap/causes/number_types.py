@@ -64,8 +64,9 @@ def of_float64(trial: Trial) -> Mistakes:
             yield IN_FLOAT32, Exact(seen)
 
 
-@family(rank=97)
+@rare_family(rank=9)
 def of_common_scale(trial: Trial) -> Mistakes:
+    """It changes only comparisons of values that are nearly equal."""
     quantized = {slot: real for slot, tensor, real in trial.numbers() if tensor.quantization}
     for bits in _COMMON_BITS if len(quantized) > 1 and trial.output.dtype == "bool" else ():
         rounded = {
