@@ -78,7 +78,7 @@ LISTED = [
     Listed("litert-gpu-int8-1x1-stride", "litert-gpu", "CONV_2D", "int8", "1x1|, 1, 1, .*stride"),
     Listed("compiled_model_really_leaves", "xnnpack-f16", "RESHAPE", words="unwritten|not constant"),
     Listed("armnn-neon-tiny-multiplier", "armnn-neon", "CONV_2D DEPTHWISE_CONV_2D", "int8", "multiplier|rescaling"),
-    Listed("129_channels", "webgpu", "Conv", words=r"\[\d+, (127|129|255|257), "),
+    Listed("129_channels", "webgpu", "Conv", words=r"Conv\(float\d+ \[\d+, (9|15|33|63|129|255), "),
     Listed("qnn-resize-nearest-ties", "qnn", "Resize", words="nearest"),
     Listed("opencv-same-lower", "opencv", "Conv", words="SAME_LOWER|other side"),
 ]

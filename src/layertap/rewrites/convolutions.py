@@ -156,3 +156,21 @@ def uncropped_transposed(site: Site) -> Made:
     ]
     (y,) = site.again([site.constant([shape[0], *full, shape[3]]), *site.inputs[1:]], padding="VALID")
     return site.add("SLICE", y, [0, (full[0] - shape[1]) // 2, (full[1] - shape[2]) // 2, 0], shape)
+
+
+@rewrite(32, "is split into a convolution for each group", "group")
+def split_onnx_groups(site: Site) -> Made:
+    groups, (x, weights, bias) = site.options.get("group", 1), site.inputs[:3]
+    if site.operator.removeprefix("com.microsoft.Fused") not in ("Conv", "ConvTranspose") or site.inputs[3]:
+        return None
+    if not 1 < groups <= 8 or site.opset < 10:
+        return None
+
+    def part(tensor: Tensor | None, axis: int, group: int) -> Tensor | None:
+        if tensor is None or tensor.constant:
+            return tensor and site.constant(np.split(site.value(tensor), groups, axis)[group], tensor.dtype)
+        size = site.shape(tensor)[axis] // groups
+        return site.add("Slice", tensor, [group * size], [(group + 1) * size], [axis])
+
+    parts = [[part(x, 1, group), part(weights, 0, group), part(bias, 0, group)] for group in range(groups)]
+    return site.add("Concat", *(site.again(each, group=None)[0] for each in parts), axis=1)

@@ -201,3 +201,14 @@ def running_sums(site: Site) -> Made:
         last = [-1] if site.options.get("keepdims", 1) else -1
         y = site.add("Gather", site.add("CumSum", y, axis), last, axis=axis)
     return y if site.layers else None
+
+
+@rewrite(46, "takes off its largest value first, and adds it back", "largest value")
+def stable_log_sum_exp(site: Site) -> Made:
+    x, *axes = site.layer.inputs
+    if site.operator != "ReduceLogSumExp" or x is None:
+        return None
+    keeping: dict[str, Any] = {**site.options, "keepdims": 1}
+    kept = site.add("ReduceMax", x, *axes, **keeping)
+    (y,) = site.again([site.add("Sub", x, kept), *axes])
+    return site.add("Add", y, site.add("ReduceMax", x, *axes, **site.options))

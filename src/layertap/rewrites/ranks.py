@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from layertap.dialects import dialect
 from layertap.graph import Tensor
 from layertap.rewrites.site import Made, Site, rewrite
@@ -42,3 +44,12 @@ def two_axes(site: Site) -> Made:
         [_shaped(site, x, [math.prod(site.shape(x)) // depth, depth]), *site.inputs[1:]], keep_num_dims=False
     )
     return site.add("RESHAPE", y, list(site.shape(site.output))) if site.options["keep_num_dims"] else y
+
+
+@rewrite(28, "gets its one index as a vector")
+def index_as_vector(site: Site) -> Made:
+    x, index = site.inputs[:2]
+    if site.graph.format != "onnx" or "Gather" not in site.operator or site.shape(index):
+        return None
+    (y,) = site.again([x, site.add("Reshape", index, [1]), *site.inputs[2:]])
+    return site.add("Reshape", y, np.array(site.shape(site.output), np.int64))
