@@ -25,6 +25,7 @@ def only(cells, wrong, right):
 
 
 OF_A_CONVOLUTION = {
+    "gives 0, only in its last row": lambda c: only(np.s_[:, -1], c.steps() * 0 - 20, c.steps()),
     "writes its output shifted: 2 rows late": lambda c: np.roll(c.steps(), 2, 1),
     "writes its output shifted: 1 row early and 1 column late": lambda c: np.roll(c.steps(), (-1, 1), (1, 2)),
     "multiplies its result by 0.5, as a shift that is off by 1 would": lambda c: c.steps(sums=lambda sums: sums / 2),
@@ -66,6 +67,12 @@ def test_integers_that_pass_through_a_float(tmp_path):
     x = np.random.default_rng(0).integers(2**25, 2**29, 20).astype(np.int32)
     found = finding(tmp_path, one_layer("NEG", x), x=x, y=-x.astype(np.float32).astype(np.int32))
     assert found.cause == "passes its integers through float32"
+
+
+def test_a_depth_multiplier_in_the_other_order(tmp_path):
+    x, w = (np.random.default_rng(0).normal(size=shape).astype("f") for shape in ((1, 3, 3, 5), (1, 1, 1, 15)))
+    model = one_layer("DEPTHWISE_CONV_2D", x, w, np.zeros(15, "f"), depth_multiplier=3)
+    assert "channels in turn" in finding(tmp_path, model, x=x, y=np.tile(x, 3) * w).cause
 
 
 def test_an_unstable_formula(tmp_path):

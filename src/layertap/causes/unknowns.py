@@ -154,3 +154,9 @@ def _may_match(a: Array, b: Array) -> bool:
     """A quick look at a few values, which spares nearly every shift its test."""
     a, b = (each.flat[:: 1 + each.size // 251] for each in (a, b))
     return bool(np.sum((a - b) ** 2) < 0.5 * np.sum((b - b.mean()) ** 2))
+
+
+@general_family(rank=220)
+def of_parts_left_out(trial: Trial) -> Mistakes:
+    """It can fit only in a part: an output that is all alike says too little for any cause."""
+    yield "gives 0", trial.changed(np.zeros_like)
