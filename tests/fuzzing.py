@@ -25,12 +25,16 @@ from pathlib import Path
 
 import numpy as np
 from click.testing import CliRunner
+from firmware import printed_here, tensors_of
 from PIL import Image
 
 import layertap as lt
 from layertap.cli import main
 from layertap.commands.compare.command import compare
 from layertap.commands.quant.mistakes import mistakes
+from layertap.dialects.circle_schema import CIRCLE_CODES
+from layertap.dumps.formats.capture import write_items
+from layertap.dumps.recording import Item
 from layertap.generators.tflite import CASES, Maker
 from layertap.inputs import InputOptions, gather
 from layertap.inputs.labels import read_labels
@@ -39,7 +43,7 @@ from layertap.report.terminal.check import render
 from helpers import run
 
 #: One file may take this long, and the whole run this much memory. Running into either is a failure.
-SECONDS, BYTES = 120, 2 << 30
+SECONDS, BYTES = 10, 1 << 30
 _NUMBERS = [0, 1, -1, 2, 127, 128, 255, 256, 2**15, 2**16 - 1, 2**24, 2**31 - 1, -(2**31)]
 _WORDS = [
     b"",
@@ -114,7 +118,8 @@ def _model_case(model, feeds, folder):
 def tflite_cases(folder):
     for operator in sorted(CASES):
         made = Maker(operator, random.Random(0).randint)
-        lt.save(made.graph, path := folder / f"{re.sub('[^A-Za-z0-9]', '', operator)}.tflite")
+        ending = "circle" if operator in CIRCLE_CODES else "tflite"
+        lt.save(made.graph, path := folder / f"{re.sub('[^A-Za-z0-9]', '', operator)}.{ending}")
         yield _model_case(path, made.feeds, folder)
 
 
@@ -205,6 +210,11 @@ def dump_cases(folder):
     for name, line in logs.items():
         (folder / name).write_text("".join(line.format(key, ", ".join(map(str, row))) for key, row in rows.items()))
     (folder / "hex.txt").write_text("".join(f"{key}\n{row.tobytes().hex(' ')}\n" for key, row in rows.items()))
+    (folder / "header.log").write_text(printed_here(folder, tensors_of(model, "reference", [{"x": values}] * 2)))
+    info = (
+        "===== Network Info =====\nInputs in order:\nx, [1,3,4,3], Float32\nOutputs in order:\ny, [1,3,4,3], Float32\n"
+    )
+    (folder / "execute.log").write_text(f"{info}\ny: {' '.join(map(str, rows['y']))}\n")
     (folder / "micro.dat").write_bytes(_micro_container(rows["y"]))
     (folder / "Results/Result_0").mkdir(parents=True)
     rows["y"].tofile(folder / "Results/Result_0/y.raw")
@@ -215,13 +225,33 @@ def dump_cases(folder):
         with contextlib.suppress(lt.InputError):
             compare(path, path)
 
-    yield from (
-        (dump, use) for dump in [*dumps, *(folder / name for name in (*logs, "hex.txt", "micro.dat", "Results"))]
-    )
+    others = (*logs, "hex.txt", "header.log", "execute.log", "micro.dat", "Results")
+    yield from ((dump, use) for dump in [*dumps, *(folder / name for name in others)])
     (folder / "names.txt").write_text("minus = minus\ny = y\n")
     yield folder / "names.txt", lambda path: lt.check(graph, observed=dumps[0], map=path)
     _command("check", model, "--observed", dumps[0], "--json", folder / "result.json")
     yield folder / "result.json", lt.load_result
+
+
+def conversion_cases(folder):
+    """A damaged model as what a converter made of the whole one, and a damaged recording as a source."""
+    model, values = _small_model(folder)
+    for whole in [model, *(path for path, _ in onnx_cases(folder))]:
+        yield whole, lambda path, whole=whole: lt.diff(whole, path).to_html()
+    steps = {"neg": (-values, "x", "inner"), "output_0": (np.tanh(-values), "neg", "output")}
+    items = [Item("x", values, side="input")]
+    for name, (result, read, side) in steps.items():
+        facts = {"operator": name, "module": "net", "reads": [read], "options": {"dim": 1}}
+        items.append(Item(name, result, side=side, facts=facts))
+    with open(folder / "recording.npz", "wb") as stream:
+        write_items(stream, items, model="Net", backend="pytorch")
+    yield folder / "recording.npz", lambda path: lt.diff(path, model).to_html()
+
+
+def result_cases(folder):
+    known = folder / "sweep.json"
+    _command("sweep", "-b", "litert-ref", "--operators", "MATRIX_DIAG", "--probes", 60, "--json", known)
+    yield known, lambda path: lt.load_result(path).to_html()
 
 
 def _micro_container(values):
@@ -262,6 +292,8 @@ def input_cases(folder):
         file["x"] = values
     for ending in ("png", "jpg", "bmp", "gif", "tif", "webp"):
         Image.fromarray(np.uint8(values[0] * 255)).save(inputs / f"x.{ending}")
+    for ending in ("png", "tif", "pgm"):
+        Image.fromarray(np.uint16(values[0, ..., 0] * 65535)).save(inputs / f"deep.{ending}")
     yield from ((file, lambda path: [*gather(graph, path, InputOptions())]) for file in sorted(inputs.iterdir()))
     with wave.open(str(folder / "x.wav"), "wb") as sound:
         sound.setparams((2, 2, 16000, 0, "NONE", ""))
@@ -273,6 +305,17 @@ def input_cases(folder):
     yield folder / "labels.txt", lambda path: read_labels(path, gather(graph, inputs / "x.npy", InputOptions()), 3)
     (folder / "labels.csv").write_text("file,label\nother.npy,0\nx.npy,1\n")
     yield folder / "labels.csv", lambda path: read_labels(path, gather(graph, inputs / "x.npy", InputOptions()), 3)
+
+
+_WEIGHTS = {
+    tflite_cases: 12,
+    onnx_cases: 8,
+    package_cases: 2,
+    dump_cases: 10,
+    input_cases: 8,
+    conversion_cases: 4,
+    result_cases: 1,
+}
 
 
 class TooSlow(BaseException):
@@ -292,7 +335,7 @@ def fuzz(count, first=0):
     outcomes, failures, slowest = Counter(), {}, (0.0,)
     with tempfile.TemporaryDirectory() as name:
         folder, groups = Path(name), []
-        for make in (tflite_cases, onnx_cases, package_cases, dump_cases, input_cases):
+        for make in _WEIGHTS:
             (own := folder / make.__name__).mkdir()
             groups.append([*make(own)])
         for original, use in (case for group in groups for case in group):
@@ -304,7 +347,7 @@ def fuzz(count, first=0):
         )
         for seed in range(first, first + count):
             chance = random.Random(seed)
-            original, use = chance.choice(chance.choices(groups, [6, 4, 1, 5, 4])[0])
+            original, use = chance.choice(chance.choices(groups, [*_WEIGHTS.values()])[0])
             (work := folder / "work").mkdir()
             path = Path((shutil.copytree if original.is_dir() else shutil.copy)(original, work / original.name))
             mutate_file(chance.choice(sorted(filter(Path.is_file, path.rglob("*")))) if path.is_dir() else path, chance)

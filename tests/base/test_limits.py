@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from firmware import need
 
 import layertap as lt
 from layertap.base import limits
@@ -119,6 +120,7 @@ def test_loop_iterations(capped, tmp_path):
 
 
 def test_mutated_files_give_a_result_or_a_clear_error():
+    need("gcc")
     for module in ("onnx", "h5py"):
         pytest.importorskip(module)
     done = subprocess.run(
