@@ -101,3 +101,10 @@ def test_a_causal_mask_in_the_other_corner(tmp_path):
     y = powers / powers.sum(-1, keepdims=True) @ v
     found = finding(tmp_path, onnx_models.save(tmp_path / "m.onnx", text, 23), q=q, k=k, v=v, y=y)
     assert found.cause == "aligns its causal mask to the bottom right"
+
+
+def test_a_wrong_first_row_of_a_smooth_picture_is_no_shift(tmp_path):
+    x = np.add.outer(np.arange(12), np.arange(12) * 5).astype(np.float32).reshape(1, 12, 12, 1)
+    y = -x
+    y[:, 0] += np.random.default_rng(0).uniform(1, 9, y[:, 0].shape)
+    assert finding(tmp_path, one_layer("NEG", x), x=x, y=y).cause is None

@@ -140,7 +140,7 @@ def of_shifts(trial: Trial) -> Mistakes:
             target[axis], source[axis] = (
                 (slice(amount, None), slice(-amount)) if amount > 0 else (slice(amount), slice(-amount, None))
             )
-        if _may_match(exact[*source], real[*target]):
+        if _may_match(exact[*source], exact[*target], real[*target]):
             guess = real.copy()
             guess[*target] = exact[*source]
             parts = (
@@ -150,10 +150,10 @@ def of_shifts(trial: Trial) -> Mistakes:
             yield f"writes its output shifted: {' and '.join(parts)}", trial.giving(guess)
 
 
-def _may_match(a: Array, b: Array) -> bool:
-    """A quick look at a few values, which spares nearly every shift its test."""
-    a, b = (each.flat[:: 1 + each.size // 251] for each in (a, b))
-    return bool(np.sum((a - b) ** 2) < 0.5 * np.sum((b - b.mean()) ** 2))
+def _may_match(shifted: Array, unshifted: Array, seen: Array) -> bool:
+    """A quick look at a few values. A shift must explain the cells that it fills, as any fits those that it frees."""
+    shifted, unshifted, seen = (each.flat[:: 1 + each.size // 251] for each in (shifted, unshifted, seen))
+    return bool(np.sum((shifted - seen) ** 2) < 0.5 * np.sum((unshifted - seen) ** 2))
 
 
 @general_family(rank=220)
