@@ -25,7 +25,12 @@ def test_a_gpu_then_classifies_as_the_cpu_does(resnet, devices, cli, tmp_path):
     before, after = (round(fixed[side]["accuracy"] * len(y)) for side in ("before", "after"))
     on_the_cpu = round(lt.quant(model, None, x, "xnnpack", labels=y).accuracy["quantized"] * len(y))
     assert [each["layers"] for each in fixed["changes"]] == [[6], [10]]
-    assert before < on_the_cpu - 10 and abs(after - on_the_cpu) <= 2
+    assert before < on_the_cpu - 10 and after >= on_the_cpu - 2
+    # In float16 the GPU decides a few near ties otherwise.
+    in_float32 = lt.quant(
+        tmp_path / "fixed.tflite", None, x, "litert-gpu", labels=y, backend_options={"precision": "f32"}
+    )
+    assert abs(round(in_float32.accuracy["quantized"] * len(y)) - on_the_cpu) <= 2
 
     cli(*sweep, status=0)
     cli(*reduce, status=0)

@@ -41,7 +41,7 @@ def test_assert_same_fails_with_the_report(files):
 def test_the_conversion_or_the_runtime_is_blamed(cli, files, backend):
     cli("check", "right.tflite", "--source", "source.tflite", status=0)
     done = cli("check", "wrong.tflite", "--source", "source.tflite", "--json", "r.json", "--html", "r.html", status=1)
-    assert done.stdout.endswith("the conversion is to blame.\n")
+    assert done.stdout.endswith("the conversion is to blame.\n\nNext:\n  layertap diff source.tflite wrong.tflite\n")
     stored = lt.load_result(files / "r.json")
     assert (stored.verdict, stored.findings, stored.conversion.findings[0].layers) == ("fault", [], [2])
     suspect = planted(backend("litert"), {"t4": offset(0.1)})

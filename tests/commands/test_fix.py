@@ -203,11 +203,16 @@ def test_json_and_too_few_samples(shared, cli, tmp_path):
     assert [(each["kind"], each["layers"]) for each in result["changes"]] == [("bias", [7])]
 
 
+def test_a_bad_quantization_without_its_twin_is_told_to_add_it(shared, cli, tmp_path):
+    model, *_ = case(shared, "quant-bias-scale")
+    assert "--float TWIN" in cli("fix", model, "-o", "out.tflite", status=3).stdout
+    assert not (tmp_path / "out.tflite").exists()
+
+
 @pytest.mark.parametrize(
     ("arguments", "says"),
     [
         ("model.tflite --float float.tflite -o out.tflite", "needs real data"),
-        ("model.tflite -i inputs.npz -o out.tflite", "--float TWIN"),
         ("model.tflite --float other.tflite -i inputs.npz -o out.tflite", "other.tflite"),
         ("float.tflite --float model.tflite -i inputs.npz -o out.tflite", "is not quantized"),
         ("model.tflite --float model.tflite -i inputs.npz -o out.tflite", "quantized itself"),

@@ -63,7 +63,8 @@ def test_changes_planted_in_real_conversions_are_found(shared, name, count):
         changed, (planted,) = mutant(graph, dict.fromkeys(graph.named_inputs(), own), seed)
         findings = lt.diff(source, changed, values).findings
         assert all(planted in each.layers for each in findings)
-        found += [len(each.layers) <= 4 for each in findings] == [True]
+        # A converter may make many layers of one, with no tensor between them that the source has.
+        found += [len(each.layers) <= 4 or len(each.source_layers) == 1 for each in findings] == [True]
     assert found >= count
 
 
