@@ -123,9 +123,8 @@ def _as_matrices(trial: Trial, x: Array, weights: Array) -> tuple[Array, Array] 
         return None
     if operator == "Conv":
         x, weights = np.moveaxis(x, 1, -1), np.moveaxis(weights, 1, -1)
-    if x.shape[-1] != weights.shape[-1] or x.size * weights[..., 0].size > 4 * _MOST_PAIRS * math.prod(
-        found[0].strides
-    ):
+    products = x.size * weights[..., 0].size / math.prod(found[0].strides)
+    if x.shape[-1] != weights.shape[-1] or products > 4 * _MOST_PAIRS:
         return None
     zero = int(source.quantization.zero_point[0]) + 128 * (source.dtype == "int8")
     patches = np.moveaxis(slide(x, found[0], found[1], zero), x.ndim - 1, -1)

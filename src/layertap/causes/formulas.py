@@ -13,22 +13,20 @@ from layertap.reference.onnx.reductions import softmax_axes
 
 _NAIVE = "without taking off the largest value first, so exp overflows or underflows"
 #: From the type's own exponential and x, the function as a short formula has it.
-_CURVES: dict[str, tuple[str, Callable[[Callable[[Array], Array], Array], Array]]] = {
-    "tanh": ("(exp(x) - exp(-x)) / (exp(x) + exp(-x))", lambda exp, x: (exp(x) - exp(-x)) / (exp(x) + exp(-x))),
-    "tanh again": ("(exp(2x) - 1) / (exp(2x) + 1)", lambda exp, x: (exp(2 * x) - 1) / (exp(2 * x) + 1)),
-    "sigmoid": ("exp(x) / (1 + exp(x))", lambda exp, x: exp(x) / (1 + exp(x))),
-    "softplus": ("log(1 + exp(x))", lambda exp, x: np.log(1 + exp(x))),
-    "mish": ("x * tanh(log(1 + exp(x)))", lambda exp, x: x * np.tanh(np.log(1 + exp(x)))),
-}
+_CURVES: list[tuple[str, str, Callable[[Callable[[Array], Array], Array], Array]]] = [
+    ("tanh", "(exp(x) - exp(-x)) / (exp(x) + exp(-x))", lambda exp, x: (exp(x) - exp(-x)) / (exp(x) + exp(-x))),
+    ("tanh", "(exp(2x) - 1) / (exp(2x) + 1)", lambda exp, x: (exp(2 * x) - 1) / (exp(2 * x) + 1)),
+    ("sigmoid", "exp(x) / (1 + exp(x))", lambda exp, x: exp(x) / (1 + exp(x))),
+    ("softplus", "log(1 + exp(x))", lambda exp, x: np.log(1 + exp(x))),
+    ("mish", "x * tanh(log(1 + exp(x)))", lambda exp, x: x * np.tanh(np.log(1 + exp(x)))),
+]
 
 
 @rare_family(rank=7)
 def of_exponentials(trial: Trial) -> Mistakes:
     """They differ from the right formula only beyond the type's range, so only then are they tried."""
-    name, x = (
-        trial.layer.operator.lower().replace("_", "").replace("logistic", "sigmoid"),
-        trial.real[0] if trial.real else None,
-    )
+    name = trial.layer.operator.lower().replace("_", "").replace("logistic", "sigmoid")
+    x = trial.real[0] if trial.real else None
     if x is None or x.dtype.kind != "f" or not x.size or not trial.output.is_float:
         return
     for precision in (PRECISIONS["float32"], PRECISIONS["float16"]):
@@ -36,7 +34,7 @@ def of_exponentials(trial: Trial) -> Mistakes:
             continue
 
         exp = functools.partial(_exp, precision)
-        for formula, compute in (curve for key, curve in _CURVES.items() if key.split()[0] == name):
+        for _, formula, compute in (curve for curve in _CURVES if curve[0] == name):
             yield f"computes {formula}, which overflows {precision.name}", trial.giving(compute(exp, x))
         if name in ("softmax", "logsoftmax"):
             yield (

@@ -102,4 +102,5 @@ def of_groups(trial: Trial) -> Mistakes:
         yield "gives every group the first group's channels", trial.run({0: first})
     if operator == "DEPTHWISE_CONV_2D" and weights.shape[-1] > x.shape[-1] > 1:
         tiled = np.tile(x, weights.shape[-1] // x.shape[-1])
-        yield "repeats the channels as a whole for its depth multiplier, not each in turn", trial.run({0: tiled})
+        in_turn = trial.run({0: tiled}, options=trial.layer.options | {"depth_multiplier": 1})
+        yield "gives its filters the input's channels in turn, and not each to neighbouring filters", in_turn

@@ -1,5 +1,6 @@
 """The parts of an output that kernels give code of their own, and so mistakes of their own."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,6 +38,7 @@ def _parts(size: int, name: str) -> Iterator[tuple[str, Array]]:
     yield f"in its first {name}", places == 0
     if name == "batch":
         yield "after its first batch", places > 0
+    plural = "batches" if name == "batch" else re.sub(r"^\w+", r"\g<0>s", name)
     for width in (each for each in _VECTORS if each < size):
         start = (size - 1) // width * width
-        yield f"in its last block of {width} {name.replace('batch', 'batche')}s", places >= start
+        yield f"in its last block of {width} {plural}", places >= start

@@ -126,13 +126,3 @@ def of_masks(trial: Trial) -> Mistakes:
         given = visible if mask is None else mask & visible if mask.dtype == bool else np.where(visible, mask, -np.inf)
         options = trial.layer.options | {"is_causal": 0}
         yield f"aligns its causal mask to the {corner}", trial.run({3: given}, options=options)
-
-
-@family(rank=46)
-def of_depth_multipliers(trial: Trial) -> Mistakes:
-    if trial.layer.operator != "DEPTHWISE_CONV_2D":
-        return
-    x, weights = (np.asarray(each) for each in trial.real[:2])
-    if x.shape[-1] > 1 and (multiplier := weights.shape[-1] // x.shape[-1]) > 1:
-        in_turn = trial.run({0: np.tile(x, multiplier)}, options=trial.layer.options | {"depth_multiplier": 1})
-        yield "gives its filters the input's channels in turn, and not each to neighbouring filters", in_turn

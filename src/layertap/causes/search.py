@@ -41,7 +41,9 @@ def causes(evidence: Evidence, expected: Expected, moving: list[Layer], suspecte
     left = list(leftovers(evidence))
     if not (search.found or left or search.in_part):
         search.try_pairs()
-    return [*left, *search.found] if search.test.telling and search.found else [*search.found, *left] or search.in_part
+    if search.test.telling and search.found:
+        return [*left, *search.found]
+    return [*search.found, *left] or search.in_part
 
 
 @dataclass
@@ -92,9 +94,9 @@ class _Search:
         elif self.found or not self.test.telling:
             return
         elif part := self.test.fits_in_part(guess):
-            self.in_part += [f"{words}, only {part}"] * (
-                not any(_is_solved_again(each, f"{words}, only {part}") for each in self.in_part)
-            )
+            words = f"{words}, only {part}"
+            if not any(_is_solved_again(each, words) for each in self.in_part):
+                self.in_part.append(words)
         elif onwards and (left := self.test.share_left(guess)) < _MOST_LEFT:
             self._halves = sorted([*self._halves, (left, words, onwards)], key=lambda each: each[0])[:_MOST_HALVES]
 
@@ -112,9 +114,8 @@ class _Search:
 
 def _is_solved_again(a: str, b: str) -> bool:
     """Whether they differ only in the later digits of their numbers."""
-    return _NUMBER.sub(lambda found: f"{float(found[0]):.2g}", a) == _NUMBER.sub(
-        lambda found: f"{float(found[0]):.2g}", b
-    )
+    first, second = (_NUMBER.sub(lambda found: f"{float(found[0]):.2g}", each) for each in (a, b))
+    return first == second
 
 
 def _alike(a: Expected, b: Expected) -> bool:

@@ -121,6 +121,5 @@ def _shrunk(planes: list[Array], block: tuple[int, int]) -> tuple[Array, Array]:
         padded.reshape(4, count, rows, block[0], columns, block[1]).swapaxes(3, 4).reshape(4, count, rows, columns, -1)
     )
     offsets = blocks[3].argmax(-1)
-    return np.take_along_axis(blocks[:3], offsets[None, ..., None], -1)[..., 0].astype(np.float32), offsets.astype(
-        np.int32
-    )
+    worst = np.take_along_axis(blocks[:3], offsets[None, ..., None], -1)[..., 0]
+    return worst.astype(np.float32), offsets.astype(np.int32)

@@ -76,14 +76,8 @@ def _bounds(name: str, is_firm: bool, own: set[float], others: set[float | None]
     )
     is_flag = low == high and own | others <= {0, 1}
     if below:
-        said = (
-            f"{low:g}"
-            if is_flag
-            else f"above {low - 1:g}"
-            if low - 1 in below and low % 1 == 0
-            else f"at least {low:g}"
-        )
-        yield Term(name, name.format(said), is_firm, least=low)
+        said = f"above {low - 1:g}" if low - 1 in below and low % 1 == 0 else f"at least {low:g}"
+        yield Term(name, name.format(f"{low:g}" if is_flag else said), is_firm, least=low)
     if above:
         said = f"{high:g}" if is_flag or (high == low == 1) else "negative" if high == -1 else f"at most {high:g}"
         yield Term(name, name.format(said), is_firm, most=high)

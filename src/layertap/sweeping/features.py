@@ -59,13 +59,8 @@ def _of_window(layer: Layer, operator: str, operands: Sequence[Tensor | None]) -
     if "filter_height" in options:
         kernel = options["filter_height"], options["filter_width"]
     elif weights and "conv" in operator.lower() and len(weights.shape) > 2:
-        kernel = (
-            weights.shape[2:]
-            if layer.format == "onnx"
-            else weights.shape[:3]
-            if "3D" in operator
-            else weights.shape[1:3]
-        )
+        in_tflite = weights.shape[:3] if "3D" in operator else weights.shape[1:3]
+        kernel = weights.shape[2:] if layer.format == "onnx" else in_tflite
     if kernel:
         yield from [("{} kernel", "1x1")] * (max(kernel) == 1)
         yield "kernel size {}", max(kernel)

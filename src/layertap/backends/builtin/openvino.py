@@ -185,9 +185,9 @@ def _alternatives(options: dict[str, str]) -> list[Alternative]:
         found.append(
             Alternative((("EXECUTION_MODE_HINT", "ACCURACY"),), code="config={'EXECUTION_MODE_HINT': 'ACCURACY'}")
         )
-    return found + [Alternative(backend="openvino", code="core.compile_model(path, 'CPU')")] * (
-        options.get("device", "CPU") != "CPU"
-    )
+    if options.get("device", "CPU") != "CPU":
+        found.append(Alternative(backend="openvino", code="core.compile_model(path, 'CPU')"))
+    return found
 
 
 ENTRY = Entry(

@@ -127,13 +127,9 @@ def remarks(result: SweepResult, for_terminal: bool = True) -> Iterator[str]:
 def verdict(result: SweepResult) -> str:
     new, known = (sum(each.known == wanted for each in result.findings) for wanted in (False, True))
     crashes = sum(not each.known for each in result.crashes)
-    early = (
-        " It was interrupted."
-        if result.interrupted
-        else f" It ended early: {plain(result.failure.reason)}"
-        if result.failure
-        else ""
-    )
+    early = " It was interrupted." if result.interrupted else ""
+    if result.failure:
+        early = f" It ended early: {plain(result.failure.reason)}"
     besides = f", besides {known} known" if known else ""
     if new:
         also = f", and {count(crashes, 'way')} to crash or hang" if crashes else ""
