@@ -23,7 +23,7 @@ REAL = {
         "keeps its step between samples to 10 fractional bits, so the position drifts",
         None,
     ),
-    "armnn-grouped-conv": (None, None),
+    "armnn-grouped-conv": ("ignores its groups, and reads the input as if it had only its filters' channels", None),
 }
 
 

@@ -108,3 +108,75 @@ def test_a_wrong_first_row_of_a_smooth_picture_is_no_shift(tmp_path):
     y = -x
     y[:, 0] += np.random.default_rng(0).uniform(1, 9, y[:, 0].shape)
     assert finding(tmp_path, one_layer("NEG", x), x=x, y=y).cause is None
+
+
+def uniform(*shape):
+    return np.random.default_rng(len(shape)).uniform(-2, 2, shape).astype(np.float32)
+
+
+def test_a_grouped_convolution_that_reads_its_input_as_shallow(tmp_path):
+    x, w = uniform(1, 3, 5, 6), uniform(4, 1, 1, 3)
+    y = x.ravel()[:45].reshape(1, 3, 5, 3) @ w[:, 0, 0].T
+    model = one_layer("CONV_2D", x, w, np.zeros(4, np.float32))
+    assert finding(tmp_path, model, x=x, y=y).cause.startswith("ignores its groups")
+
+
+def test_a_vector_of_filters_that_shares_a_group(tmp_path):
+    x, w = uniform(1, 3, 5, 2), uniform(12, 1, 1, 1)
+    y = x[..., [0] * 8 + [1] * 4] * w.ravel()
+    model = one_layer("CONV_2D", x, w, np.zeros(12, np.float32))
+    assert finding(tmp_path, model, x=x, y=y).cause.startswith("gives each 4 filters in a row the group of the first")
+
+
+def test_depthwise_weights_with_the_multiplier_outermost(tmp_path):
+    x, w = uniform(1, 3, 5, 5), uniform(1, 1, 1, 10)
+    y = np.repeat(x, 2, -1) * w.reshape(2, 5).T.ravel()
+    model = one_layer("DEPTHWISE_CONV_2D", x, w, np.zeros(10, np.float32), depth_multiplier=2)
+    assert "depth multiplier in the other order" in finding(tmp_path, model, x=x, y=y).cause
+
+
+def test_a_softmax_along_another_axis(tmp_path):
+    x = uniform(2, 5, 3)
+    model, y = one_layer("SOFTMAX", x, beta=1.0), np.exp(x) / np.exp(x).sum(1, keepdims=True)
+    assert finding(tmp_path, model, x=x, y=y).cause == "works along axis 1 instead of the last"
+    assert "every share is 1" in finding(tmp_path, model, x=x, y=np.ones_like(x)).cause
+
+
+def test_a_result_that_overflows_float16(tmp_path):
+    x = uniform(40) * 200
+    y = np.where(x * x > 65504, np.inf, x * x).astype(np.float32)
+    assert finding(tmp_path, one_layer("SQUARE", x), x=x, y=y).cause == "holds its result in float16, which overflows"
+
+
+def test_a_kernel_that_stops_early(tmp_path):
+    x = uniform(3, 5, 7)
+    y = -x
+    y.flat[40:] = 0
+    assert finding(tmp_path, one_layer("NEG", x), x=x, y=y).cause.startswith("stops early")
+
+
+def test_a_few_scattered_zeros_tell_that_padding_counts_in_a_maximum(tmp_path):
+    x = np.abs(uniform(1, 8, 8, 1))
+    x[0, :5, -1] *= -1
+    y = np.maximum(x, np.pad(x[:, :, 1:], [(0, 0), (0, 0), (0, 1), (0, 0)]))
+    model = one_layer("MAX_POOL_2D", x, filter_height=1, filter_width=2, stride_h=1, stride_w=1, padding="SAME")
+    assert finding(tmp_path, model, x=x, y=y).cause.startswith("lets the padding count as 0 in its maximum")
+
+
+def test_a_resize_by_the_ratio_of_its_sizes(tmp_path):
+    from onnx_models import save
+
+    text = '(float[1,9] x) => (float[1,6] y) { y = Resize <mode = "linear"> (x, , s) }'
+    model, x = save(tmp_path / "m.onnx", text, s=np.float32([1, 0.7])), uniform(1, 9)
+    y = np.interp((np.arange(6) + 0.5) * 1.5 - 0.5, np.arange(9), x[0]).astype(np.float32)
+    assert "ratio of the sizes" in finding(tmp_path, model, x=x, y=y[None]).cause
+
+
+def test_a_smaller_result_at_the_start_of_the_output(tmp_path):
+    from onnx_models import save
+
+    text = "(float[3,4] x) => (float[3,4] y) { y = ReduceSum <noop_with_empty_axes = 1> (x) }"
+    x, y = uniform(3, 4), np.full((3, 4), 7.5, np.float32)
+    y[0, 0] = x.sum()
+    cause = finding(tmp_path, save(tmp_path / "m.onnx", text), x=x, y=y).cause
+    assert cause == "ignores noop_with_empty_axes=1, and fills only the start of its output"

@@ -40,6 +40,12 @@ def test_sixteen_bits_give_what_eight_do(name):
     assert np.array_equal(*(fed(each, (1, 4, 4, 3)) for each in (name, "plain.png")))
 
 
+def test_a_picture_with_an_absurd_side_is_refused():
+    Image.new("1", (1, 70_000)).save("x.tiff")
+    with pytest.raises(lt.InputError, match="1 by 70,000 pixels"):
+        fed("x.tiff", (1, 4, 4, 3))
+
+
 def test_pixels_of_unknown_range_are_refused():
     Image.fromarray(np.float32(PIXELS / 255)).save("x.tiff")
     with pytest.raises(lt.InputError, match="unknown range"):

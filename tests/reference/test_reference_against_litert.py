@@ -89,6 +89,13 @@ def test_power_of_two_int16_add(backend):
     assert lt.check(graph, backend("litert-ref"), feeds).verdict == "ok"
 
 
+@pytest.mark.parametrize("scale", [3e-5, 4.0247713e-05, 7e-5])
+def test_an_int16_table_where_its_curve_saturates(backend, scale):
+    inputs = {"x": (np.arange(129, 4000, dtype=np.int16), lt.Quantization(30 / 32767))}
+    graph, feeds = _one_layer("RSQRT", inputs, quantization=lt.Quantization(scale))
+    assert lt.check(graph, backend("litert-ref"), feeds).verdict == "ok"
+
+
 def test_shuffled_weights(backend):
     random = np.random.default_rng(0)
     weights = random.integers(1, 256, (8, 32)).astype(np.uint8)

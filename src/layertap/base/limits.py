@@ -16,6 +16,8 @@ NESTING = 32
 #: Of all loops in one control-flow layer.
 ITERATIONS = 100_000
 LINE_CHARACTERS = 2**29
+#: In pixels. JPEG has the same limit.
+PICTURE_SIDE = 2**16 - 1
 #: A zipped file may expand to the first whatever its ratio, and beyond that by the second.
 ZIP_BYTES, ZIP_RATIO = 2**28, 200
 

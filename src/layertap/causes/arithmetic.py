@@ -32,7 +32,7 @@ def of_rounding(trial: Trial) -> Mistakes:
     """Where integers or floats are rounded to whole numbers. `leanings` covers quantized results."""
     if trial.output.quantization or not trial.real or (x := trial.real[0]) is None or x.dtype.kind != "f":
         return
-    if trial.layer.operator.lower() in ("round", "cast") and x.shape == np.shape(trial.exact.value):
+    if trial.layer.operator.lower() in ("round", "cast", "castlike") and x.shape == np.shape(trial.exact.value):
         ways = {"rounds down": np.floor(x), "truncates": np.trunc(x), "rounds to the nearest": np.rint(x)}
         ways |= {"rounds ties away from zero": np.trunc(x + np.copysign(0.5, x)), "rounds ties up": np.floor(x + 0.5)}
         yield from ((words, Exact(FLOAT32.round(values))) for words, values in ways.items())

@@ -6,9 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from layertap.judging.evidence import Evidence
+from layertap.judging.measure import wrong_elements
+from layertap.reference import Expected
 
 #: Fewer bytes, or fewer different ones, can match by chance.
 _LEAST_BYTES, _LEAST_VARIETY = 8, 4
+_LEAST_UNWRITTEN = 16
 
 
 def leftovers(evidence: Evidence) -> Iterator[str]:
@@ -31,3 +34,18 @@ def leftovers(evidence: Evidence) -> Iterator[str]:
         if other[:_LEAST_BYTES].tobytes() == content[:_LEAST_BYTES] and other[: seen.nbytes].tobytes() == content:
             yield "passes its input through unchanged" if tensor in operands else f"gives a copy of {tensor.name!r}"
             return
+
+
+def wrong_extent(evidence: Evidence, expected: Expected) -> Iterator[str]:
+    """The right values from the start of the output's memory, but too few of them, or too much memory."""
+    seen, exact = evidence.observed[evidence.tensor].ravel(), expected.value
+    if seen.size < exact.size or not evidence.tensor.is_numeric:
+        return
+    start = seen[: exact.size].reshape(exact.shape)
+    allowance = expected.allowance if evidence.allowance is None else evidence.allowance
+    wrong = np.flatnonzero(wrong_elements(expected, start, np.nan_to_num(allowance, posinf=0)))
+    if seen.size > exact.size:
+        if not wrong.size and len(np.unique(start)) >= _LEAST_VARIETY:
+            yield "computes the right values, but makes its output too large"
+    elif wrong.size >= _LEAST_UNWRITTEN and seen.any() and not seen[wrong[0] :].any():
+        yield "stops early, and leaves the rest of its output unwritten or 0"

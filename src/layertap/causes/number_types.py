@@ -7,7 +7,7 @@ import numpy as np
 from layertap.causes.catalogue import family, rare_family
 from layertap.causes.trial import Mistakes, Trial
 from layertap.graph import Array, limits
-from layertap.reference import FLOAT32, Exact, Expected
+from layertap.reference import FLOAT32, PRECISIONS, Exact, Expected
 
 LOW_BITS, THROUGH = "keeps its integers in 32 bits", "passes its integers through {}"
 IN_FLOAT32 = "computes float64 in float32"
@@ -49,6 +49,14 @@ def of_wide_integers(trial: Trial) -> Mistakes:
             )
         if result and (values := np.asarray(result.value)).dtype.kind in "iu":
             yield words, Exact(_through(values, dtype))
+
+
+@rare_family(rank=8)
+def of_half_range(trial: Trial) -> Mistakes:
+    """A GPU may hold even a quantized tensor's real values in float16."""
+    exact = np.asarray(trial.exact.value)
+    if exact.dtype.kind == "f" and (beyond := np.abs(exact) > PRECISIONS["float16"].largest).any():
+        yield "holds its result in float16, which overflows", trial.giving(np.where(beyond, exact * np.inf, exact))
 
 
 @family(rank=96)

@@ -89,18 +89,3 @@ def _layouts(values: Array, every: bool, written: bool = False) -> Iterator[tupl
         yield words, other.reshape(values.shape)
         if not written and shape != list(values.shape) and (every or rank == 2):
             yield words, values.transpose(order).reshape(values.shape)
-
-
-@family(rank=120)
-def of_groups(trial: Trial) -> Mistakes:
-    (x, weights), operator = [*trial.real, None, None][:2], trial.layer.operator
-    axis = 1 if trial.layer.format == "onnx" else -1
-    if x is None or weights is None:
-        return
-    if operator in ("Conv", "CONV_2D") and x.shape[axis] > weights.shape[axis]:
-        first = np.take(x, np.arange(x.shape[axis]) % weights.shape[axis], axis)
-        yield "gives every group the first group's channels", trial.run({0: first})
-    if operator == "DEPTHWISE_CONV_2D" and weights.shape[-1] > x.shape[-1] > 1:
-        tiled = np.tile(x, weights.shape[-1] // x.shape[-1])
-        in_turn = trial.run({0: tiled}, options=trial.layer.options | {"depth_multiplier": 1})
-        yield "gives its filters the input's channels in turn, and not each to neighbouring filters", in_turn

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from layertap.causes.catalogue import family
+from layertap.causes.catalogue import family, rare_family
 from layertap.causes.roles import role
 from layertap.causes.trial import ACTIVATION, Mistakes, Trial
 from layertap.dialects.alternatives import AXIS_PAIRS, SIBLINGS, choices, defaults
@@ -15,6 +15,7 @@ from layertap.reference.tables import table
 
 #: The last opsets before operators changed their meaning.
 _OLD_OPSETS = (10, 12, 17)
+_NORMALIZATIONS = ("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION", "Softmax", "LogSoftmax", "Hardmax")
 _LONGEST_SETTING = 16
 
 
@@ -50,9 +51,31 @@ def of_options(trial: Trial) -> Mistakes:
         yield f"quantizes its result before the fused activation {name}", early
     for opset in _OLD_OPSETS if kernel and "opset" in kernel.keywords() else ():
         yield f"follows opset {opset} or older", trial.run(version=opset) if opset < layer.version else None
+    if layer.operator in _NORMALIZATIONS and layer.format == "onnx" and layer.version < 13:
+        along_one = trial.run(version=13, options={"axis": 1} | layer.options)
+        yield "works along its axis alone, as from opset 13, and not along the later ones too", along_one
     if (group := group_of(layer)) and len(group.tail) > 1:
         bare = replace(group, tail=group.tail[-1:])
         yield f"skips the fused activation {group.tail[0].operator}", trial.run(source=bare)
+
+
+@family(rank=41)
+def of_implied_axes(trial: Trial) -> Mistakes:
+    """TFLite normalizes along the last axis, and has no option for it."""
+    if trial.layer.operator not in _NORMALIZATIONS or trial.layer.format == "onnx":
+        return
+    x = np.asarray(trial.real[0])
+    for axis in (each for each in range(x.ndim - 1) if x.shape[each] > 1):
+        if moved := trial.run({0: x.swapaxes(axis, -1)}):
+            yield f"works along axis {axis} instead of the last", trial.giving(moved.value.swapaxes(axis, -1))
+
+
+@rare_family(rank=4)
+def of_lone_values(trial: Trial) -> Mistakes:
+    """Along an axis of one element, a softmax gives 1 for everything. Nothing else makes it do that."""
+    x = trial.real[0] if trial.real else None
+    if trial.layer.operator.lower() == "softmax" and x is not None and x.size > 1:
+        yield "works along an axis of one element, so every share is 1", trial.giving(np.ones(x.shape))
 
 
 def _others(format: str, name: str, value: Any, rank: int) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""Mistakes in where a resize samples, and in which neighbours a window has."""
+"""Mistakes in which cells a resize, a slice, a window or a mask takes."""
 
 from collections.abc import Callable
 
@@ -84,6 +84,29 @@ def of_crops(trial: Trial) -> Mistakes:
     stays = np.equal(x.shape, np.shape(trial.exact.value))[list(trial.layer.options.get("axes") or range(x.ndim))]
     whole = np.where(stays, [[0.0], [1.0]], roi.reshape(2, -1)).ravel()
     yield "doesn't crop an axis whose size stays the same", trial.run({1: whole})
+
+
+@family(rank=43)
+def of_scale_factors(trial: Trial) -> Mistakes:
+    """They differ where a size times its scale is no whole number."""
+    layer, x, shape = trial.layer, trial.real[0] if trial.real else None, np.shape(trial.exact.value)
+    if layer.operator != "Resize" or x is None or layer.version < 11:
+        return
+    sizes = np.take(shape, layer.options.get("axes") or range(x.ndim))
+    options = layer.options | {"keep_aspect_ratio_policy": "stretch"}
+    yield "samples by the ratio of the sizes instead of the scale", trial.run({2: None, 3: sizes}, options=options)
+
+
+@family(rank=42)
+def of_slices(trial: Trial) -> Mistakes:
+    if trial.layer.operator != "STRIDED_SLICE" or trial.layer.options["ellipsis_mask"]:
+        return
+    x, begin = (np.asarray(each) for each in trial.real[:2])
+    if (unlisted := x.ndim - begin.size) > 0:
+        first = np.asarray(trial.exact.value)
+        for axis in range(-unlisted, 0):
+            first = np.take(first, [0], axis)
+        yield "takes only the first element along the axes that it isn't given", trial.giving(first)
 
 
 @family(rank=45)

@@ -6,25 +6,22 @@ import time
 from collections import ChainMap
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
+from layertap.base.limits import UNSEEN_FACTOR
 from layertap.causes import arithmetic, catalogue
-from layertap.causes.leftovers import leftovers
-from layertap.causes.parts import part_of
+from layertap.causes.fit import Test
+from layertap.causes.leftovers import leftovers, wrong_extent
 from layertap.causes.trial import Mistakes, Trial
-from layertap.dialects import channel_axis
-from layertap.graph import Array, Layer, limits
-from layertap.judging.distance import aligned
+from layertap.graph import Layer
 from layertap.judging.evidence import Evidence
-from layertap.judging.measure import measure, wrong_elements
+from layertap.judging.measure import measure
 from layertap.reference import Exact, Expected, Unsupported
 from layertap.reference.allowance import DOUBLE_ROUNDING_BIAS
 
-#: A few hundred mistakes are tried, so the wrong values must be far less likely than that to be hit by chance.
-_LEAST_BITS = 16
-_LONGEST_GROUP = 8
+_LONGEST_GROUP, _ALWAYS_IN_PROPORTION = 8, 2**17
 #: The first of two mistakes leaves less than this share of the squared error. The best few are followed up briefly.
 _MOST_LEFT, _MOST_HALVES, _PATIENCE_FOR_PAIRS = 0.9, 3, 0.3
 _NUMBER = re.compile(r"\d+\.\d+(e-?\d+)?")
@@ -35,10 +32,12 @@ def causes(evidence: Evidence, expected: Expected, moving: list[Layer], suspecte
 
     Where too few values are wrong to choose among all mistakes, only the rare and the `suspected` ones are tried.
     """
-    search = _Search(evidence, _Test(evidence, expected), suspected, is_group=len(moving) > 1)
-    for layer in moving if len(moving) <= _LONGEST_GROUP else ():
+    search = _Search(evidence, Test(evidence, expected), suspected, is_group=len(moving) > 1)
+    for layer in moving if len(moving) <= _LONGEST_GROUP and _is_in_proportion(evidence) else ():
         search.try_layer(layer)
     left = list(leftovers(evidence))
+    if not search.found:
+        left += wrong_extent(evidence, expected)
     if not (search.found or left or search.in_part):
         search.try_pairs()
     if search.test.telling and search.found:
@@ -46,10 +45,18 @@ def causes(evidence: Evidence, expected: Expected, moving: list[Layer], suspecte
     return [*search.found, *left] or search.in_part
 
 
+def _is_in_proportion(evidence: Evidence) -> bool:
+    """A damaged model may compute far more than was observed, and every mistake would compute it again."""
+    largest = max(each.size for each in evidence.observed.values())
+    values = evidence.replay.run()
+    computed = (values[tensor].size for layer in evidence.replay.layers for tensor in layer.outputs if tensor in values)
+    return max(computed, default=0) <= max(_ALWAYS_IN_PROPORTION, UNSEEN_FACTOR * largest)
+
+
 @dataclass
 class _Search:
     evidence: Evidence
-    test: "_Test"
+    test: Test
     suspected: Collection[str]
     is_group: bool
     found: dict[str, Expected] = field(default_factory=dict)
@@ -93,6 +100,8 @@ class _Search:
                 self.found[words] = guess
         elif self.found or not self.test.telling:
             return
+        elif self.test.fits_at_the_start(guess):
+            self.in_part.append(f"{words}, and fills only the start of its output")
         elif part := self.test.fits_in_part(guess):
             words = f"{words}, only {part}"
             if not any(_is_solved_again(each, words) for each in self.in_part):
@@ -134,97 +143,6 @@ def _at_end(evidence: Evidence, trial: Trial, exact: Exact, values: Any, positio
         return replace(evidence, replay=rest).expected()
     except Unsupported:
         return None
-
-
-class _Test:
-    def __init__(self, evidence: Evidence, expected: Expected) -> None:
-        self._seen, self._floor = evidence.observed[evidence.tensor], evidence.allowance
-        self._shaped = aligned(self._seen, expected.value.shape)
-        self._exact = expected.value
-        self._own = np.nan_to_num(
-            expected.allowance if evidence.allowance is None else evidence.allowance, posinf=np.inf
-        )
-        self._wrong = None if self._shaped is None else wrong_elements(expected, self._shaped, self._own)
-        #: Whether the observed values say enough to tell one mistake from another.
-        bits = _bits(expected, self._seen, self._wrong, self._own)
-        self.telling, self.is_telling_for_two = bits >= _LEAST_BITS, bits >= 4 * _LEAST_BITS
-        channels = channel_axis(evidence.layer, self._exact.ndim)
-        self._part = None if self._wrong is None else part_of(self._wrong, channels)
-
-    def fits_in_part(self, guess: Expected) -> str | None:
-        """Where it fits, if it is made only in the part that holds the wrong values."""
-        if self._part is None or guess.value.shape != self._exact.shape:
-            return None
-        words, cells = self._part
-        return words if self.fits(guess.giving(np.where(cells, guess.value, self._exact))) else None
-
-    def share_left(self, guess: Expected) -> float:
-        """Of the squared error, on some of the elements."""
-        if self._shaped is None or guess.value.shape != self._exact.shape:
-            return np.inf
-        seen, exact, value = (
-            each.flat[:: 1 + each.size // 4093] * 1.0 for each in (self._shaped, self._exact, guess.value)
-        )
-        return float(np.sum(np.abs(value - seen) ** 2) / np.sum(np.abs(exact - seen) ** 2))
-
-    def fits(self, guess: Expected | None) -> TypeGuard[Expected]:
-        shape = self._seen.shape if self._shaped is None else self._exact.shape
-        seen, cells = self._seen.reshape(shape), tuple(map(slice, shape))
-        if guess is None or not _storable(guess):
-            return False
-        # A kernel that gets its geometry wrong still fills the tensor that the file declares, from the start.
-        cropped = self._shaped is not None and guess.value.ndim == len(shape) and guess.value.shape != shape
-        value = aligned(guess.value[cells] if cropped else guess.value, shape)
-        if value is None or (self._wrong is not None and not self._is_closer(value, seen)):
-            return False
-        if np.any((value != value) & (seen == seen)):
-            # Any observed value passes for one that is undefined, but none is reproduced by it.
-            return False
-        try:
-            allowance = np.broadcast_to(guess.allowance, guess.value.shape)
-        except (ValueError, IndexError):
-            # A bound is worked out only now, and a mistake may have given the layer options that allow none.
-            return False
-        allowance = np.nan_to_num((allowance[cells] if cropped else allowance).reshape(shape), posinf=0)
-        if self._wrong is not None:
-            allowance = np.maximum(allowance, self._own)
-        elif np.ndim(self._floor) == 0:
-            allowance = np.maximum(allowance, self._floor or 0)
-        return not wrong_elements(guess.giving(value), seen, allowance).any()
-
-    def _is_closer(self, value: Array, seen: Array) -> bool:
-        """A mistake of about one step fits any nearly right tensor, so it must also do much better than no mistake."""
-        wrong = self._wrong
-        if not np.isfinite(seen[wrong]).all() or not np.isfinite(value[wrong]).all():
-            return True
-        touched = wrong | ((value != self._exact) & np.isfinite(value) & np.isfinite(seen) & np.isfinite(self._exact))
-        before, after = (np.sum(np.abs(each[touched] * 1.0 - seen[touched]) ** 2) for each in (self._exact, value))
-        return bool(after <= before / 2)
-
-
-def _storable(guess: Expected) -> bool:
-    """Whether the result has a shape that the tensor's scales fit: a mistake may give any."""
-    quantization = guess.tensor.quantization
-    return quantization is None or quantization.per_tensor or np.shape(guess.exact.value) == guess.tensor.shape
-
-
-def _bits(expected: Expected, seen: Array, wrong: Array | None, allowance: Any) -> float:
-    """Roughly how hard the wrong values are to guess. Saturated ones and zeros are easy; a constant says nothing."""
-    if not seen.size or ((seen == seen.flat[0]).all() and seen.size > 1):
-        return 0
-    tensor, values = expected.tensor, seen.ravel() if wrong is None else seen.reshape(wrong.shape)[wrong]
-    if tensor.quantization:
-        easy = np.isin(values, limits(tensor.dtype))
-    else:
-        easy = ~np.isfinite(values) | (values == 0) | (tensor.dtype == "bool")
-    as_counts = 1 + np.log2(1 + np.abs(values * 1.0))
-    if tensor.quantization:
-        # The wider the allowance, the more guesses fit.
-        width = 1 + 2 * (0 if wrong is None else np.broadcast_to(allowance, wrong.shape)[wrong])
-        hard = np.clip(np.log2(np.ptp(limits(tensor.dtype)) / width), 0, 6)
-    else:
-        hard = np.where(values == np.round(values), np.minimum(as_counts, 16), 16) if tensor.is_float else as_counts
-    return float(np.where(easy, 1, hard).sum())
 
 
 def rounding_causes(evidence: Evidence, expected: Expected) -> Iterator[str]:

@@ -35,6 +35,7 @@ _ONNX_CHOICES = {
     "nearest_mode": "round_prefer_floor round_prefer_ceil floor ceil",
     "keep_aspect_ratio_policy": "stretch not_larger not_smaller",
     "padding_mode": "zeros border reflection",
+    "activation": "Relu Tanh Sigmoid",
     "approximate": "none tanh",
     "direction": "forward reverse, LEFT RIGHT",
     "reduction": "none add mul max min",

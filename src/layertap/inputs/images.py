@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from layertap.base import limits
 from layertap.base.errors import InputError
 from layertap.graph import Array, Tensor
 from layertap.inputs.arrays import channels_first, convert, treatment
@@ -53,6 +54,8 @@ def _pixels(path: Path, height: int | None, width: int | None, channels: int) ->
     try:
         # From a file, Pillow would allocate whatever length a damaged header asks for.
         with Image.open(io.BytesIO(path.read_bytes())) as opened:
+            if max(opened.size) > limits.PICTURE_SIDE:
+                raise ValueError(f"it claims to be {opened.width:,} by {opened.height:,} pixels")
             image = ImageOps.exif_transpose(opened)
             if image.mode.startswith("I;16") or (image.mode == "I" and opened.format in ("PPM", "PNG")):
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from layertap.base.limits import UNSEEN_FACTOR
 from layertap.dialects.quantized import is_explicit_quantization
 from layertap.graph import Array, Layer
 from layertap.judging.blindness import WIDEST_NOISE, signal_of
@@ -84,7 +85,8 @@ def judge_region(
         allowance = allowance + np.where(masks, len(replay.layers) * np.nan_to_num(allowance, posinf=0), 0)
         allowance = allowance + np.where(masks, 8 * expected.precision.unit * np.nan_to_num(np.abs(expected.value)), 0)
         result = measure(expected, observed, allowance, finite_inputs)
-    for strength in _STRENGTHS if expected.iterations < _LONG_LOOP else _STRENGTHS[-2:]:
+    is_costly = expected.iterations >= _LONG_LOOP or expected.value.size > UNSEEN_FACTOR * max(observed.size, 64)
+    for strength in _STRENGTHS[-2:] if is_costly else _STRENGTHS:
         if not result.wrong:
             break
         try:

@@ -61,6 +61,10 @@ def _built(kind: Any, value: Any) -> Any:
         return None
     if origin in (types.UnionType, typing.Union):
         return _built(arguments[0], value)
+    if kind is str or (kind is int and not isinstance(value, float)):
+        return _required(kind, value)
+    if origin is typing.Literal and value not in arguments:
+        raise _Damaged(f"{str(value)[:40]!r} is none of {', '.join(map(str, arguments))}")
     if origin is list:
         return [_built(arguments[0], item) for item in _required(list, value)]
     if origin is dict:

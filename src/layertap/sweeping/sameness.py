@@ -8,7 +8,7 @@ from layertap.results.sweep import Term
 from layertap.sweeping.condition import holds
 from layertap.sweeping.features import TYPE, Features
 
-_NUMBERS = r"_[hw]\b|\[.*\]|'.*'|-?\b\d[\d.e+-]*"
+_NUMBERS = r"_[hw]\b|(?<=shifted):.*|\[.*\]|'.*'|-?\b\d[\d.e+-]*"
 _NAMES = rf"=.*|\b[A-Z][A-Z\d_]+\b|{_NUMBERS}"
 
 

@@ -72,16 +72,18 @@ class Witnesses:
 
     @property
     def cause(self) -> str | None:
-        """The mistakes that reproduce the probes that have enough wrong values to tell: all, or all but one of three.
+        """The mistakes that reproduce the probes that have enough wrong values to tell: all, or all but one.
 
-        That one may have a second thing wrong, but none may have another cause.
+        That one may have a second thing wrong. Where each has a cause and they differ, they are all named.
         """
         telling = [each for each in self.heard if each.wrong >= min(_TELLING, self.heard[0].wrong)]
         named = [mistakes(each.cause) for each in telling]
-        if len(named) == _HEARD and named.count([]) == 1:
+        if len(named) > 1 and named.count([]) == 1:
             named.remove([])
         kinds = [set(map(without_names, each)) for each in named]
         shared = [each for each in next(iter(named), []) if all(without_names(each) in own for own in kinds)]
+        if not shared and len(named) == len(telling) and all(named):
+            shared = list({without_names(each[0]): each[0] for each in named}.values())
         return "; or ".join(shared[:_MOST_NAMED]) or None
 
     @property

@@ -28,7 +28,7 @@ def _items(file: DumpFile) -> list[Item]:
         try:
             if items := _parse(content, length_type):
                 return items
-        except struct.error:
+        except (struct.error, OverflowError):
             # Read with this width, a header lies beyond the end.
             continue
     return []

@@ -172,7 +172,10 @@ def _tabulated(exact: Callable[[Array], Exact], x: Array, call: Call) -> Exact:
 
     # Entries are fitted to the function before they are saturated.
     unsaturated = gap(real / target.quantization.scale[0]) * (np.diff(curve[knots]) != 0)
-    gaps = np.pad(np.maximum.reduce([gap(curve), unsaturated, from_a_pole]), 1)
+    # Where the curve runs into the end of the range, the error of that fit adds to the corner's.
+    saturates = (np.abs(real) >= target.quantization.scale[0] * (2**15 - 1))[knots]
+    gaps = gap(curve) + unsaturated * (saturates[:-1] | saturates[1:])
+    gaps = np.pad(np.maximum(gaps, from_a_pole), 1)
     # Each entry is shifted to halve its segment's error, which spreads that error to the neighbours.
     gaps = np.maximum.reduce([gaps[:-2], gaps[1:-1], gaps[2:]])
     # The table spans 65,535 steps and is read as 65,536, which moves both its input and its output by up to a step.
