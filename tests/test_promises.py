@@ -70,6 +70,13 @@ def test_a_newer_format_gets_a_clear_message(cli, tmp_path):
         lt.load_result(tmp_path / "new.json")
 
 
+@pytest.mark.parametrize(("key", "value"), [("samples", "many"), ("model", {}), ("untouched", "never")])
+def test_a_value_of_another_kind_gets_a_clear_message(tmp_path, key, value):
+    (tmp_path / "r.json").write_text(json.dumps(json.loads((STORED / "1/check.json").read_text()) | {key: value}))
+    with pytest.raises(lt.InputError, match=r"r\.json is a damaged result"):
+        lt.load_result(tmp_path / "r.json")
+
+
 def _arguments(name, function):
     yield name
     for position, each in enumerate(inspect.signature(function).parameters.values()):

@@ -10,6 +10,7 @@ from layertap.commands.fix.choosing import example
 from layertap.generators.tflite import CASES, Maker
 from layertap.rewrites.apply import applied, is_equivalent
 from layertap.rewrites.site import REWRITES, Rewrite
+from layertap.sweeping.screening import drawn
 
 from helpers import run
 
@@ -59,3 +60,30 @@ def test_every_rewrite_of_generated_layers_survives_its_file(tmp_path):
                         read[key] * 1.0, right * 1.0, atol=step, err_msg=f"{operator} {rewrite.words}"
                     )
     assert len(used) > 12
+
+
+@pytest.mark.parametrize(
+    ("function", "operators"),
+    [
+        ("fewer_axes", "ADD LESS LOGICAL_OR"),
+        ("gather_without_batches", "GATHER"),
+        ("split_as_slices", "SPLIT SPLIT_V"),
+        ("flattened_softmax", "Softmax Hardmax"),
+        ("two_at_a_time", "Max Mean"),
+        ("bounded_input", "Tanh Softplus"),
+        ("stated_crops", "ConvTranspose"),
+    ],
+)
+def test_it_is_equivalent_wherever_it_applies(function, operators):
+    pytest.importorskip("onnx")
+    from layertap.generators import onnx, tflite
+
+    (rewrite,) = (each for each in REWRITES if each.function.__name__ == function)
+    outcomes = []
+    for made in (each for each in (*tflite.generators(), *onnx.generators()) if each.operator in operators.split()):
+        for number in range(0 if made.chained or made.type not in ("float32", "bool") else 40):
+            case = drawn(made, 0, number)[0]
+            graph, feeds = case.graph, dict(zip(case.graph.named_inputs(), case.inputs, strict=True))
+            change = applied(rewrite, graph, graph.operations[-1].outputs[0].name, example(graph, feeds))
+            outcomes += [is_equivalent(change)] if change else []
+    assert outcomes and all(outcomes)

@@ -35,6 +35,19 @@ def stated_pads(site: Site) -> Made:
     return site.again(site.inputs, auto_pad=None, pads=_listed(_onnx_pads(site)))
 
 
+@rewrite(12, "has its padding as numbers, in place of auto_pad", _ANSWERS)
+def stated_crops(site: Site) -> Made:
+    if site.operator != "ConvTranspose" or not (mode := site.options.get("auto_pad", "")).startswith("SAME"):
+        return None
+    x, weights, y = (site.shape(each)[2:] for each in (*site.inputs[:2], site.output))
+    window = onnx_geometry(weights, x, site.options)[0]
+    full = (np.array(x) - 1) * window.strides + window.extent
+    cropped = np.maximum(full + site.options.get("output_padding", 0) - y, 0)
+    before = cropped // 2 if mode == "SAME_UPPER" else cropped - cropped // 2
+    pads, added = _listed(list(zip(before, cropped - before, strict=True))), tuple((y - full + cropped).tolist())
+    return site.again(site.inputs, auto_pad=None, output_shape=None, pads=pads, output_padding=added)
+
+
 @rewrite(22, "is padded by a layer of its own", _ANSWERS)
 def separate_onnx_padding(site: Site) -> Made:
     if site.operator not in _ONNX_WINDOWS[:4] or not any(map(any, pads := _onnx_pads(site))) or site.opset < 11:

@@ -9,6 +9,7 @@ from layertap.rewrites.site import Made, Site, rewrite
 
 _ACTIVATION = "fused_activation_function"
 _BOUNDS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
+_FLAT_BEYOND = 20
 
 
 def _without_activation(site: Site) -> Any:
@@ -91,3 +92,37 @@ def clamped_start(site: Site) -> Made:
     x, update, start = site.inputs[:3]
     room = site.constant(np.subtract(site.shape(x), site.shape(update)), start.dtype)
     return site.again([x, update, site.add("MAXIMUM", site.add("MINIMUM", start, room), site.filled((), 0, start))])
+
+
+@rewrite(27, "takes its inputs two at a time", "ignores input")
+def two_at_a_time(site: Site) -> Made:
+    y, *others = site.layer.inputs
+    if site.operator not in ("Max", "Min", "Sum", "Mean") or y is None or len(others) < 2:
+        return None
+    for each in others:
+        y = site.add("Add" if site.operator in ("Sum", "Mean") else site.operator, y, each)
+    return site.add("Div", y, site.filled((), len(others) + 1, y)) if site.operator == "Mean" else y
+
+
+@rewrite(27, "is a slice for each of its outputs")
+def split_as_slices(site: Site) -> Made:
+    if site.operator not in ("SPLIT", "SPLIT_V"):
+        return None
+    x, axis = (site.inputs[1], site.inputs[0]) if site.operator == "SPLIT" else (site.inputs[0], site.inputs[2])
+    start, along, parts = [0] * len(site.shape(x)), site.value(axis).item(), []
+    for shape in map(site.shape, site.layer.outputs):
+        parts.append(site.add("SLICE", x, list(start), list(shape)))
+        start[along] += shape[along]
+    return parts
+
+
+@rewrite(27, "has its input held to where the function is flat", "overflows")
+def bounded_input(site: Site) -> Made:
+    """Beyond the bound, these differ from their limit by less than float32 shows."""
+    x = site.inputs[0]
+    if site.operator not in ("Tanh", "Softplus") or not x.is_float:
+        return None
+    held = site.add("Min", x, site.filled((), _FLAT_BEYOND, x))
+    if site.operator == "Softplus":
+        return site.add("Max", site.again([held])[0], x)
+    return site.again([site.add("Max", held, site.filled((), -_FLAT_BEYOND, x))])
