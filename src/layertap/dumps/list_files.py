@@ -5,6 +5,8 @@ from pathlib import Path
 
 from layertap.base import textfiles
 
+_DEEPEST = 32
+
 
 def listed_files(listing: Path) -> list[list[tuple[str | None, Path]]]:
     """The files on each line, with their names if they have any: a line is paths, or several `name:=path`."""
@@ -25,5 +27,5 @@ def listed_files(listing: Path) -> list[list[tuple[str | None, Path]]]:
 def _locate(text: str, folder: Path) -> Path:
     """A path may be a device's, so ever shorter ends of it are looked for in the list's folder."""
     given = Path(text.strip().strip('"').replace("\\", "/"))
-    ends = [folder.joinpath(*given.parts[start:]) for start in range(1, len(given.parts))]
+    ends = [folder.joinpath(*given.parts[start:]) for start in range(1, len(given.parts))[-_DEEPEST:]]
     return next(filter(os.path.isfile, [folder / given, given, *ends]), folder / given)

@@ -60,11 +60,13 @@ def _built(kind: Any, value: Any) -> Any:
     if value is None:
         return None
     if origin in (types.UnionType, typing.Union):
-        return _built(arguments[0], value)
-    if kind is str or (kind is int and not isinstance(value, float)):
+        return value if str in arguments and isinstance(value, str) else _built(arguments[0], value)
+    if kind is str or (kind in (int, float) and not isinstance(value, int | float)):
         return _required(kind, value)
     if origin is typing.Literal and value not in arguments:
         raise _Damaged(f"{str(value)[:40]!r} is none of {', '.join(map(str, arguments))}")
+    if origin is list and arguments == (str,):
+        return [_required(str, item) for item in _required(list, value)]
     if origin is list:
         return [_built(arguments[0], item) for item in _required(list, value)]
     if origin is dict:

@@ -18,6 +18,7 @@ from layertap.dialects import dialect
 from layertap.graph import Graph, Layer, numpy_type
 from layertap.inputs import InputOptions, with_loader
 from layertap.reference import Expected
+from layertap.reference.sizes import in_step_with
 from layertap.results.diff import DiffResult
 
 
@@ -59,7 +60,8 @@ def diff(source: Any, converted: PathLike | Graph, inputs: Any = None, **options
         for number, side in enumerate(opened.runs):
             tell(f"Comparing sample {number + 1}")
             side.run()
-            own = assemble(compare(side, model), number, chosen.details)
+            with in_step_with(side.values.values()):
+                own = assemble(compare(side, model), number, chosen.details)
             result = own if result is None else merged(result, own)
     assert result is not None
     result.inputs = opened.inputs or dict.fromkeys(side.model.graph.named_inputs(), "the recording")
