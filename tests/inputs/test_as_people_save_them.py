@@ -106,6 +106,7 @@ def labels():
         ',path,label\n0,"C:\\sets\\data\\d.npy",1\n1,./data/a.npy,2\n2,/x/data/b c.npy,0\n3,/x/train/a.npy,1',
         "image\tclass\nd.npy\tcat\na.npy\tdog\nb c.npy\tbird",
         "label\n2\n0\n1",
+        "a.npy,2.000e+00\nb c.npy,0e0\nd.npy,1.0E0",
     ],
 )
 def test_labels_by_file_name(labels, text):
@@ -118,6 +119,7 @@ def test_labels_by_file_name(labels, text):
         ("a.npy,1\nd.npy,1", "no row for"),
         ("a.npy,1\nb c.npy,1\nd.npy,1\na.npy,2", "more than one"),
         ("a.npy,cat\nb c.npy,dog\nd.npy,cat", "their order is unknown"),
+        ("a.npy,0\nb c.npy,n/a\nd.npy,1", "'n/a' among numbers"),
         ("a.npy,1,2\nb c.npy,1,2\nd.npy,1,2", "several columns"),
     ],
 )

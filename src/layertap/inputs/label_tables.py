@@ -26,7 +26,7 @@ def _endings(path: str) -> list[str]:
 
 
 def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?\d+([.,]0*)?", cell))
+    return bool(re.fullmatch(r"[-+]?\d+([.,]0*|([.,]\d*)?[eE][-+]?\d+)?", cell))
 
 
 def labels_by_name(path: Path, sources: Sequence[str], classes: int) -> Array | None:
@@ -52,6 +52,8 @@ def labels_by_name(path: Path, sources: Sequence[str], classes: int) -> Array | 
     labels = [min(own) for own in given]
     if all(map(_is_number, labels)):
         return np.array([float(label.replace(",", ".")) for label in labels])
+    if len(words := {label for label in labels if not _is_number(label)}) == 1 and any(map(_is_number, labels)):
+        raise InputError(f"{path} has the label {min(words)!r} among numbers. Give each class as its number.")
     # The first row may be a header, which holds no class.
     known = sorted({*labels, *(cells[column] for cells in rows[1:] if len(cells) > column)})
     if len(known) != classes:

@@ -78,7 +78,7 @@ class Inquiry:
         )
         trouble.probes += 1
         trouble.layers.update(layer.index or 0 for layer in found.layers if generator.layers)
-        if found.trial.wrong and found.kind != "fusion" and generator.chained:
+        if found.trial.wrong and found.kind not in ("fusion", "region") and generator.chained:
             # One of its layers is at fault, and that has its own place in the table.
             account.recount("wrong", "unchecked")
 

@@ -102,8 +102,10 @@ def _in_chain(bench: Bench, trial: Trial, kind: str, narrow: bool) -> Symptom | 
     if narrow and taps:
         trial = _narrowed(bench, trial)
     layers = working_layers(trial.case)
+    # Where the runtime doesn't take the taps, one of the layers may be wrong by itself.
+    together = "fusion" if tapped and tapped.observed else "region"
     return Symptom(
-        trial, "fusion" if taps and len(layers) > 1 else "kernel", layers, described(kind, trial.case, layers)
+        trial, together if taps and len(layers) > 1 else "kernel", layers, described(kind, trial.case, layers)
     )
 
 

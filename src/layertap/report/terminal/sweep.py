@@ -15,7 +15,13 @@ _TYPES = "float32 float16 float64 int8 uint8 int16 uint16 int32 uint32 int64 uin
 CHAINS = "chains"
 _RANK = ("wrong", "crashed", "right", "unsupported", "untried")
 _SIGNS = {"right": "ok", "wrong": "WRONG", "crashed": "CRASH", "unsupported": "-", "untried": "?"}
-_KINDS = {"kernel": "wrong", "fusion": "wrong when fused", "rounding": "biased rounding", "precision": "too imprecise"}
+_KINDS = {
+    "kernel": "wrong",
+    "fusion": "wrong when fused",
+    "region": "wrong somewhere inside",
+    "rounding": "biased rounding",
+    "precision": "too imprecise",
+}
 
 
 def render(result: SweepResult, verbose: bool = False) -> str:
