@@ -68,6 +68,15 @@ def test_other_processes_find_the_same(cli):
     assert shared["tried"] == 60 and shared["findings"][0]["cause"] == alone["findings"][0]["cause"]
 
 
+def test_a_cluster_finds_the_same():
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(
+        n_workers=2, processes=False, dashboard_address=None, protocol="tcp", host="127.0.0.1"
+    ) as cluster:
+        result = lt.sweep("litert", operators="MATRIX_DIAG", probes=60, scheduler=cluster.scheduler_address)
+    assert result.tried == 60 and result.findings[0].cause == "pads with 0 instead of the zero point"
+
+
 def test_a_real_crash_is_reported_apart_and_the_sweep_goes_on(backend):
     result = lt.sweep(backend("armnn"), operators="TRANSPOSE,TANH", probes=200, seconds=20)
     assert {name for crash in result.crashes for name in crash.operators} == {"TRANSPOSE"}
