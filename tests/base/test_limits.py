@@ -117,6 +117,8 @@ def test_loop_iterations(capped, tmp_path):
     lt.save(build.graph(), tmp_path / "m.tflite")
     np.save(tmp_path / "x.npy", np.float32([1]))
     assert "after 100,000 iterations" in capped("run", "m.tflite", "-b", "reference", "-i", "x.npy", status=3)
+    np.savez(tmp_path / "d.npz", x=np.float32([1]), **{build.graph().outputs[0].name: np.float32([1])})
+    assert lt.check(tmp_path / "m.tflite", observed=tmp_path / "d.npz").layers[0].note.endswith("1,000 iterations")
 
 
 def test_mutated_files_give_a_result_or_a_clear_error():

@@ -13,8 +13,8 @@ UNSEEN_ELEMENTS, UNSEEN_FACTOR = 2**23, 64
 AXES = 32
 #: Subgraphs inside subgraphs.
 NESTING = 32
-#: Of all loops in one control-flow layer.
-ITERATIONS = 100_000
+#: Of all loops in one control-flow layer; and beside a dump that has no larger tensor.
+ITERATIONS, UNSEEN_ITERATIONS = 100_000, 1_000
 LINE_CHARACTERS = 2**29
 #: In pixels. JPEG has the same limit.
 PICTURE_SIDE = 2**16 - 1

@@ -7,9 +7,9 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from layertap.base import limits
 from layertap.graph import Array, Graph, Layer, Tensor
 from layertap.reference import allowance
+from layertap.reference.sizes import most_iterations
 
 #: What outlives an inference: variables and resources, by their tensor or handle.
 State = dict[Any, Any]
@@ -86,8 +86,8 @@ class Call:
         self.visits.append((body, arguments))
         evaluator = self.evaluator
         evaluator.iterations += body != "cond_subgraph_index"
-        if evaluator.iterations > limits.ITERATIONS:
-            raise Unsupported(f"the loop is still running after {limits.ITERATIONS:,} iterations")
+        if evaluator.iterations > most_iterations():
+            raise Unsupported(f"the loop is still running after {most_iterations():,} iterations")
         evaluator.depth += 1
         try:
             return evaluator.run(self.layer.subgraphs[body], arguments)

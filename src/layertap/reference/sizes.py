@@ -16,23 +16,28 @@ _FACTORS = {"TILE": 1, "Tile": 1, "DILATE": 1, "ONE_HOT": 1, "OneHot": 1, "RFFT2
 _PADDINGS = {"PAD": 1, "PADV2": 1, "MIRROR_PAD": 1, "SPACE_TO_BATCH_ND": 2}
 
 
-_most: ContextVar[int] = ContextVar("most", default=limits.ELEMENTS)
+#: The size of the largest tensor that is known to be real.
+_vouched: ContextVar[int] = ContextVar("vouched", default=limits.ELEMENTS)
 
 
 @contextlib.contextmanager
 def in_step_with(arrays: Iterable[Array]) -> Iterator[None]:
     """No runtime has run a model that comes with a dump, so only the dump vouches for its sizes."""
-    token = _most.set(
-        max(limits.UNSEEN_ELEMENTS, limits.UNSEEN_FACTOR * max((each.size for each in arrays), default=0))
-    )
+    token = _vouched.set(max((each.size for each in arrays), default=0))
     try:
         yield
     finally:
-        _most.reset(token)
+        _vouched.reset(token)
+
+
+def most_iterations() -> int:
+    """A loop over a sequence takes no more turns than that has elements."""
+    return min(limits.ITERATIONS, max(limits.UNSEEN_ITERATIONS, _vouched.get()))
 
 
 def require(shape: Iterable[Any]) -> None:
-    if reason := limits.too_large(shape, min(limits.ELEMENTS, _most.get())):
+    most = max(limits.UNSEEN_ELEMENTS, limits.UNSEEN_FACTOR * _vouched.get())
+    if reason := limits.too_large(shape, min(limits.ELEMENTS, most)):
         raise ValueError(f"its result {reason}")
 
 

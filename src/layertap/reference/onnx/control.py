@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from layertap.base import limits
 from layertap.graph import Array, Tensor, numpy_type
 from layertap.reference.kernel import Call, Unknown, Unsupported, ints, scalar
 from layertap.reference.onnx.conventions import opt, table
+from layertap.reference.sizes import most_iterations
 
 
 def _operands(call: Call) -> tuple[list[Any], list[Any]]:
@@ -37,8 +37,8 @@ def loop(*_: Array | None, call: Call) -> list[Array]:
     (most, condition, *carried), captured = _operands(call)
     scanned: list[list[Array]] = []
     going_on = np.array(opt(condition, True))
-    if condition is None and opt(most, np.inf) > limits.ITERATIONS:
-        raise Unsupported(f"the loop would run for more than {limits.ITERATIONS:,} iterations")
+    if condition is None and opt(most, np.inf) > most_iterations():
+        raise Unsupported(f"the loop would run for more than {most_iterations():,} iterations")
     while len(scanned) < opt(most, np.inf) and (condition is None or scalar(going_on)):
         going_on, *results = call.run("body", [np.array(len(scanned), np.int64), going_on, *carried, *captured])
         carried, rest = results[: len(carried)], results[len(carried) :]
