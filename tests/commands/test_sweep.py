@@ -139,3 +139,19 @@ def test_a_healthy_model_is_ok_and_one_that_is_refused_is_not(shared, backend):
 def test_bad_usage(cli, tmp_path, arguments, words):
     (tmp_path / "other.json").write_text("{}")
     assert words in cli("sweep", "-b", "litert", *arguments, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("causes", "cause"),
+    [
+        (["keeps 8 bits; or keeps 10 bits (2 mistakes fit)", "keeps 10 bits", None], "keeps 10 bits"),
+        (["ignores stride_h=2", "ignores stride_w=3"], "ignores stride_h=2"),
+        (["skips the bias", "swaps its operands"], "skips the bias; or swaps its operands"),
+        (["skips the bias", "swaps its operands", None], None),
+        (["skips the bias", None, None], None),
+    ],
+)
+def test_the_cause_that_several_probes_agree_on(causes, cause):
+    from layertap.sweeping.witnesses import Testimony, Witnesses
+
+    assert Witnesses([Testimony(100, each, None) for each in causes]).cause == cause

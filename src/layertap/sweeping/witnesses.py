@@ -82,6 +82,9 @@ class Witnesses:
             named.remove([])
         kinds = [set(map(without_names, each)) for each in named]
         shared = [each for each in next(iter(named), []) if all(without_names(each) in own for own in kinds)]
+        # Where one number fits every probe, the others fit only by chance.
+        settled = {without_names(each) for each in shared if all(each in own for own in named)}
+        shared = [each for each in shared if without_names(each) not in settled or all(each in own for own in named)]
         if not shared and len(named) == len(telling) and all(named):
             shared = list({without_names(each[0]): each[0] for each in named}.values())
         return "; or ".join(shared[:_MOST_NAMED]) or None
