@@ -27,8 +27,8 @@ class Test:
             expected.allowance if evidence.allowance is None else evidence.allowance, posinf=np.inf
         )
         self._wrong = None if self._shaped is None else wrong_elements(expected, self._shaped, self._own)
-        #: Whether the observed values say enough to tell one mistake from another.
         bits = _bits(expected, self._seen, self._wrong, self._own)
+        #: Whether the observed values say enough to tell one mistake from another.
         self.telling = bits > 0 and bits + _bits_of_places(self._wrong) >= _LEAST_BITS
         self.is_telling_for_two = bits >= 4 * _LEAST_BITS
         channels = channel_axis(evidence.layer, self._exact.ndim)
@@ -44,7 +44,7 @@ class Test:
 
     def fits_at_the_start(self, guess: Expected) -> bool:
         """For a result that is smaller than the tensor, whose rest then holds whatever was there."""
-        count = guess.value.size
+        count = guess.value.size if _storable(guess) else 0
         if self._shaped is None or not 0 < count < self._exact.size:
             return False
         seen, exact = (each.ravel()[:count].reshape(guess.value.shape) for each in (self._shaped, self._exact))

@@ -55,8 +55,10 @@ def gather_without_batches(site: Site) -> Made:
     x, indices = site.inputs[:2]
     if site.operator != "GATHER" or not site.options["batch_dims"]:
         return None
-    shape, picked = site.shape(x), site.shape(indices)
-    axis, batch_axes = site.options["axis"] % len(shape), site.options["batch_dims"] % (len(picked) or 1) or len(picked)
+    shape, batch_axes = site.shape(x), site.options["batch_dims"]
+    axis = site.options["axis"] % len(shape)
+    if batch_axes < 0:
+        batch_axes += len(site.shape(indices))
     # A row of indices for each batch, and for each place on the axes between the batches and `axis`.
     starts = np.arange(math.prod(shape[:axis])).reshape(math.prod(shape[:batch_axes]), -1, 1) * shape[axis]
     moved = site.add("ADD", site.add("RESHAPE", indices, [len(starts), 1, -1]), site.constant(starts, indices.dtype))
