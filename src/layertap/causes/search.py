@@ -24,6 +24,8 @@ from layertap.reference.allowance import DOUBLE_ROUNDING_BIAS
 _LONGEST_GROUP, _ALWAYS_IN_PROPORTION = 8, 2**17
 #: The first of two mistakes leaves less than this share of the squared error. The best few are followed up briefly.
 _MOST_LEFT, _MOST_HALVES, _PATIENCE_FOR_PAIRS = 0.9, 3, 0.3
+#: If more mistakes fit, the values tell only that something is lost.
+_MOST_THAT_FIT = 10
 _NUMBER = re.compile(r"\d+\.\d+(e-?\d+)?")
 
 
@@ -36,6 +38,8 @@ def causes(evidence: Evidence, expected: Expected, moving: list[Layer], suspecte
     for layer in moving if len(moving) <= _LONGEST_GROUP and _is_in_proportion(evidence) else ():
         search.try_layer(layer)
     left = list(leftovers(evidence))
+    if len(search.found) > _MOST_THAT_FIT:
+        return left
     if not search.found:
         left += wrong_extent(evidence, expected)
     if not (search.found or left or search.in_part):
