@@ -49,7 +49,7 @@ __all__ = [
 _WEIGHTS = {"float32": 1.2, "float16": 0.6, "int64": 0.5, "int32": 0.5, "uint8": 0.5, "int8": 0.5}
 #: The operators that real models spend their time in, and those among them that have many options.
 _COMMON = dict.fromkeys(CHAINED, 3) | dict.fromkeys(("Conv", "ConvTranspose", "Resize", "MaxPool", "AveragePool"), 14)
-_COMMON["Conv"] *= 2
+_COMMON |= dict.fromkeys(("Conv", "Resize"), 28)
 #: What language models spend their time in. Each has a dozen options and optional inputs.
 _OF_MANY_OPTIONS = dict.fromkeys(("Attention", "GroupQueryAttention", "MultiHeadAttention", "MatMulNBits"), 12)
 
