@@ -18,12 +18,14 @@ def _sweep(backend: str, probes: int, folder: str) -> tuple[float, float]:
 
 
 def run() -> None:
-    print(f"\n{'sweep, on one core':<22}{'probes/s':>10}{'at least':>10}{_FEW:>10}{_MANY:>10}{'ratio':>7}")
+    print(f"\n{'sweep, on one core':<22}{'in all':>10}{'further':>10}{'at least':>10}{_FEW:>10}{_MANY:>10}{'ratio':>7}")
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {max(cores)})
     with tempfile.TemporaryDirectory() as folder:
         for backend in ("xnnpack", "onnxruntime"):
-            (_, small), (seconds, large) = (_sweep(backend, probes, folder) for probes in (_FEW, _MANY))
+            (shorter, small), (seconds, large) = (_sweep(backend, probes, folder) for probes in (_FEW, _MANY))
             memory = f"{small:>7.0f} MB{large:>7.0f} MB{large / small:>7.2f}"
-            print(f"{backend:<22}{_MANY / seconds:>10.0f}{_TARGET:>10}{memory}", flush=True)
+            # Each fault is looked into once, however many probes follow.
+            further = (_MANY - _FEW) / (seconds - shorter)
+            print(f"{backend:<22}{_MANY / seconds:>8.0f}/s{further:>8.0f}/s{_TARGET:>8}/s{memory}", flush=True)
     os.sched_setaffinity(0, cores)
