@@ -16,6 +16,8 @@ from layertap.reference import Expected
 _LEAST_BITS = 16
 #: That just these elements are wrong is evidence too, but little for each, as errors come in rows and at borders.
 _MOST_BITS_FOR_A_PLACE = 3
+#: Nearly every mistake is ruled out on so many of the wrong elements, by leaving this share of their squared error.
+_FIRST_LOOK, _MOST_LEFT_AT_FIRST = 1021, 0.6
 
 
 class Test:
@@ -27,6 +29,8 @@ class Test:
             expected.allowance if evidence.allowance is None else evidence.allowance, posinf=np.inf
         )
         self._wrong = None if self._shaped is None else wrong_elements(expected, self._shaped, self._own)
+        places = np.flatnonzero([] if self._wrong is None else self._wrong)
+        self._some_wrong = places[:: max(1, len(places) // _FIRST_LOOK)]
         bits = _bits(expected, self._seen, self._wrong, self._own)
         #: Whether the observed values say enough to tell one mistake from another.
         self.telling = bits > 0 and bits + _bits_of_places(self._wrong) >= _LEAST_BITS
@@ -88,6 +92,10 @@ class Test:
     def _is_closer(self, value: Array, seen: Array) -> bool:
         """A mistake of about one step fits any nearly right tensor, so it must also do much better than no mistake."""
         wrong = self._wrong
+        if len(self._some_wrong) >= _FIRST_LOOK:
+            some, exact, guess = (each.flat[self._some_wrong] * 1.0 for each in (seen, self._exact, value))
+            if np.sum(np.abs(guess - some) ** 2) > _MOST_LEFT_AT_FIRST * np.sum(np.abs(exact - some) ** 2):
+                return False
         if not np.isfinite(seen[wrong]).all() or not np.isfinite(value[wrong]).all():
             return True
         touched = wrong | ((value != self._exact) & np.isfinite(value) & np.isfinite(seen) & np.isfinite(self._exact))

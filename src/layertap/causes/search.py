@@ -26,6 +26,8 @@ _LONGEST_GROUP, _ALWAYS_IN_PROPORTION = 8, 2**17
 _MOST_LEFT, _MOST_HALVES, _PATIENCE_FOR_PAIRS = 0.9, 3, 0.3
 #: If more mistakes fit, the values tell only that something is lost.
 _MOST_THAT_FIT = 10
+#: On a tensor of this size each try is costly, and a second mistake that fits is the first in other words.
+_LARGE = 2**17
 _NUMBER = re.compile(r"\d+\.\d+(e-?\d+)?")
 
 
@@ -90,6 +92,8 @@ class _Search:
                 and (guess := _at_end(evidence, trial, exact, values, position))
             ):
                 self._try(words, guess, None if self.is_group else trial.after(exact))
+                if self.found and test.telling and np.size(trial.exact.value) >= _LARGE:
+                    return
 
     def _common(self, trial: Trial) -> Mistakes:
         yield from catalogue.mistakes(trial)
