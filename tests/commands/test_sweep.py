@@ -26,7 +26,7 @@ QUICK = ("sqrt-truncates", "merged-lstm-state", "tflm-int32-add", "ort-transpose
 def test_a_listed_fault_is_found(fault, backend):
     name, keywords = RUNTIMES[fault.runtime]
     operator = fault.operators.split()[-1].removeprefix("CUSTOM:")
-    probes = 100 if "LSTM" in operator and name != "tflm" else 500
+    probes = 300 if "LSTM" in operator and name != "tflm" else 500
     assert fault.is_in(lt.sweep(backend(name), operators=[operator], probes=probes, **keywords))
 
 
