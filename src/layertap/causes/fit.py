@@ -5,8 +5,9 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from layertap.causes.parts import part_of
+from layertap.causes.preview import Preview
 from layertap.dialects import channel_axis
-from layertap.graph import Array, limits
+from layertap.graph import Array, Layer, limits
 from layertap.judging.distance import aligned
 from layertap.judging.evidence import Evidence
 from layertap.judging.measure import wrong_elements
@@ -25,19 +26,26 @@ class Test:
         self._seen, self._floor = evidence.observed[evidence.tensor], evidence.allowance
         self._shaped = aligned(self._seen, expected.value.shape)
         self._exact = expected.value
-        self._own = np.nan_to_num(
+        self.allowance = np.nan_to_num(
             expected.allowance if evidence.allowance is None else evidence.allowance, posinf=np.inf
         )
-        self._wrong = None if self._shaped is None else wrong_elements(expected, self._shaped, self._own)
-        places = np.flatnonzero([] if self._wrong is None else self._wrong)
-        self._some_wrong = places[:: max(1, len(places) // _FIRST_LOOK)]
-        bits = _bits(expected, self._seen, self._wrong, self._own)
+        self._wrong = None if self._shaped is None else wrong_elements(expected, self._shaped, self.allowance)
+        #: The flat positions of the wrong elements.
+        self.places = np.flatnonzero([] if self._wrong is None else self._wrong)
+        step = len(self.places) // _FIRST_LOOK
+        self._some_wrong = np.unravel_index(self.places[::step], self._exact.shape) if step else None
+        bits = _bits(expected, self._seen, self._wrong, self.allowance)
         #: Whether the observed values say enough to tell one mistake from another.
         self.telling = bits > 0 and bits + _bits_of_places(self._wrong) >= _LEAST_BITS
         self.is_telling_for_two = bits >= 4 * _LEAST_BITS
         channels = channel_axis(evidence.layer, self._exact.ndim)
         # A part is chosen by where the wrong values are, so only those values speak for it.
         self._part = None if self._wrong is None or bits < _LEAST_BITS else part_of(self._wrong, channels)
+
+    def preview(self, layer: Layer) -> Preview | None:
+        if self._shaped is None or self._wrong is None:
+            return None
+        return Preview.of(layer, self._shaped, self._exact, self._wrong)
 
     def fits_in_part(self, guess: Expected) -> str | None:
         """Where it fits, if it is made only in the part that holds the wrong values."""
@@ -84,7 +92,7 @@ class Test:
             return False
         allowance = (allowance[cells] if cropped else allowance).reshape(shape)
         if self._wrong is not None:
-            allowance = np.maximum(allowance, self._own)
+            allowance = np.maximum(allowance, self.allowance)
         elif np.ndim(self._floor) == 0:
             allowance = np.maximum(allowance, self._floor or 0)
         return not wrong_elements(guess.giving(value), seen, allowance).any()
@@ -92,8 +100,8 @@ class Test:
     def _is_closer(self, value: Array, seen: Array) -> bool:
         """A mistake of about one step fits any nearly right tensor, so it must also do much better than no mistake."""
         wrong = self._wrong
-        if len(self._some_wrong) >= _FIRST_LOOK:
-            some, exact, guess = (each.flat[self._some_wrong] * 1.0 for each in (seen, self._exact, value))
+        if self._some_wrong:
+            some, exact, guess = (each[self._some_wrong] * 1.0 for each in (seen, self._exact, value))
             if np.sum(np.abs(guess - some) ** 2) > _MOST_LEFT_AT_FIRST * np.sum(np.abs(exact - some) ** 2):
                 return False
         if not np.isfinite(seen[wrong]).all() or not np.isfinite(value[wrong]).all():

@@ -41,7 +41,7 @@ def of_exponentials(trial: Trial) -> Mistakes:
                 f"computes it in {precision.name} {_NAIVE}",
                 trial.giving(_softmax(trial, exp, x, name == "logsoftmax")),
             )
-        if name == "reducelogsumexp" and (total := trial.run({0: exp(x)}, operator="ReduceSum")):
+        if name == "reducelogsumexp" and (total := trial.compute({0: exp(x)}, operator="ReduceSum")):
             yield f"computes it in {precision.name} {_NAIVE}", trial.giving(np.log(total.value))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from layertap.causes.fit import Test
 from layertap.judging.evidence import Evidence
 from layertap.judging.measure import wrong_elements
 from layertap.reference import Expected
@@ -36,16 +37,14 @@ def leftovers(evidence: Evidence) -> Iterator[str]:
             return
 
 
-def wrong_extent(evidence: Evidence, expected: Expected) -> Iterator[str]:
+def wrong_extent(evidence: Evidence, expected: Expected, test: Test) -> Iterator[str]:
     """The right values from the start of the output's memory, but too few of them, or too much memory."""
     seen, exact = evidence.observed[evidence.tensor].ravel(), expected.value
-    if seen.size < exact.size or not evidence.tensor.is_numeric:
+    if not evidence.tensor.is_numeric:
         return
-    start = seen[: exact.size].reshape(exact.shape)
-    allowance = expected.allowance if evidence.allowance is None else evidence.allowance
-    wrong = np.flatnonzero(wrong_elements(expected, start, np.nan_to_num(allowance, posinf=0)))
     if seen.size > exact.size:
-        if not wrong.size and len(np.unique(start)) >= _LEAST_VARIETY:
+        start = seen[: exact.size].reshape(exact.shape)
+        if not wrong_elements(expected, start, test.allowance).any() and len(np.unique(start)) >= _LEAST_VARIETY:
             yield "computes the right values, but makes its output too large"
-    elif wrong.size >= _LEAST_UNWRITTEN and seen.any() and not seen[wrong[0] :].any():
+    elif len(test.places) >= _LEAST_UNWRITTEN and seen.any() and not seen[test.places[0] :].any():
         yield "stops early, and leaves the rest of its output unwritten or 0"

@@ -65,7 +65,7 @@ def of_float64(trial: Trial) -> Mistakes:
     exact, seen = trial.exact, trial.observed
     if trial.output.dtype != "float64" or seen is None or seen.shape != np.shape(exact.value):
         return
-    narrow = trial.run({slot: FLOAT32.round(real) for slot, _, real in trial.numbers() if real.dtype.kind == "f"})
+    narrow = trial.compute({slot: FLOAT32.round(real) for slot, _, real in trial.numbers() if real.dtype.kind == "f"})
     if narrow and np.array_equal(FLOAT32.round(seen), seen) and np.shape(narrow.value) == seen.shape:
         allowance = Expected(replace(trial.output, dtype="float32"), narrow, FLOAT32).allowance
         if (np.abs(seen - narrow.value) <= allowance + FLOAT32.unit * np.abs(seen)).all():

@@ -66,7 +66,7 @@ def of_implied_axes(trial: Trial) -> Mistakes:
         return
     x = np.asarray(trial.real[0])
     for axis in (each for each in range(x.ndim - 1) if x.shape[each] > 1):
-        if moved := trial.run({0: x.swapaxes(axis, -1)}):
+        if moved := trial.compute({0: x.swapaxes(axis, -1)}):
             yield f"works along axis {axis} instead of the last", trial.giving(moved.value.swapaxes(axis, -1))
 
 

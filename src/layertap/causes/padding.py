@@ -21,7 +21,7 @@ def filled_cells(trial: Trial) -> Array | None:
     """Where the output holds a fill value and nothing of the input."""
     if trial.layer.operator not in _FILLING or trial.real[0] is None:
         return None
-    marked = trial.run({0: np.full(trial.real[0].shape, np.nan)})
+    marked = trial.compute({0: np.full(trial.real[0].shape, np.nan)})
     cells = None if marked is None else ~np.isnan(marked.value)
     return cells if cells is not None and cells.any() and not cells.all() else None
 

@@ -31,7 +31,7 @@ def _placings(source: int, target: int) -> dict[str, Array]:
 def of_positions(trial: Trial) -> Mistakes:
     """Fixed-point kernels step from one sampling position to the next."""
     options, x = trial.layer.options, trial.real[0] if trial.real else None
-    if trial.layer.operator != "RESIZE_BILINEAR" or x is None or not np.size(trial.exact.value):
+    if trial.layer.operator != "RESIZE_BILINEAR" or x is None:
         return
     for bits in _POSITION_BITS:
         y, one = x.astype(np.float64), 2**bits

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from layertap.base.limits import UNSEEN_FACTOR
 from layertap.causes import arithmetic, catalogue
 from layertap.causes.fit import Test
 from layertap.causes.leftovers import leftovers, wrong_extent
@@ -18,10 +17,10 @@ from layertap.causes.trial import Mistakes, Trial
 from layertap.graph import Layer
 from layertap.judging.evidence import Evidence
 from layertap.judging.measure import measure
-from layertap.reference import Exact, Expected, Unsupported
+from layertap.reference import Exact, Expected, Unsupported, sizes
 from layertap.reference.allowance import DOUBLE_ROUNDING_BIAS
 
-_LONGEST_GROUP, _ALWAYS_IN_PROPORTION = 8, 2**17
+_LONGEST_GROUP = 8
 #: The first of two mistakes leaves less than this share of the squared error. The best few are followed up briefly.
 _MOST_LEFT, _MOST_HALVES, _PATIENCE_FOR_PAIRS = 0.9, 3, 0.3
 #: If more mistakes fit, the values tell only that something is lost.
@@ -37,13 +36,13 @@ def causes(evidence: Evidence, expected: Expected, moving: list[Layer], suspecte
     Where too few values are wrong to choose among all mistakes, only the rare and the `suspected` ones are tried.
     """
     search = _Search(evidence, Test(evidence, expected), suspected, is_group=len(moving) > 1)
-    for layer in moving if len(moving) <= _LONGEST_GROUP and _is_in_proportion(evidence) else ():
+    for layer in moving if len(moving) <= _LONGEST_GROUP and _is_in_proportion(evidence, expected) else ():
         search.try_layer(layer)
     left = list(leftovers(evidence))
     if len(search.found) > _MOST_THAT_FIT:
         return left
     if not search.found:
-        left += wrong_extent(evidence, expected)
+        left += wrong_extent(evidence, expected, search.test)
     if not (search.found or left or search.in_part):
         search.try_pairs()
     if search.test.telling and search.found:
@@ -51,12 +50,12 @@ def causes(evidence: Evidence, expected: Expected, moving: list[Layer], suspecte
     return [*search.found, *left] or search.in_part
 
 
-def _is_in_proportion(evidence: Evidence) -> bool:
-    """A damaged model may compute far more than was observed, and every mistake would compute it again."""
-    largest = max(each.size for each in evidence.observed.values())
-    values = evidence.replay.run()
-    computed = (values[tensor].size for layer in evidence.replay.layers for tensor in layer.outputs if tensor in values)
-    return max(computed, default=0) <= max(_ALWAYS_IN_PROPORTION, UNSEEN_FACTOR * largest)
+def _is_in_proportion(evidence: Evidence, expected: Expected) -> bool:
+    """Every mistake would compute these tensors again."""
+    inner = evidence.replay.layers[:-1]
+    values = evidence.replay.run(count=len(inner))
+    computed = [expected.value, *(values[tensor] for layer in inner for tensor in layer.outputs if tensor in values)]
+    return sizes.is_in_proportion(computed, evidence.observed.values())
 
 
 @dataclass
@@ -80,6 +79,11 @@ class _Search:
             trial = Trial(evidence.replay, layer, output, values, evidence.observed)
         except (Unsupported, IndexError):
             return
+        if not np.size(trial.exact.value):
+            return
+        is_large = np.size(trial.exact.value) >= _LARGE
+        if is_large and output is evidence.tensor:
+            trial.preview = test.preview(trial.layer)
         rare = catalogue.rare_mistakes(trial)
         common = self._common(trial) if test.telling or self.suspected else iter(())
         for words, exact in itertools.chain(
@@ -92,7 +96,7 @@ class _Search:
                 and (guess := _at_end(evidence, trial, exact, values, position))
             ):
                 self._try(words, guess, None if self.is_group else trial.after(exact))
-                if self.found and test.telling and np.size(trial.exact.value) >= _LARGE:
+                if self.found and test.telling and is_large:
                     return
 
     def _common(self, trial: Trial) -> Mistakes:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from layertap.causes.preview import Preview
 from layertap.dialects.onnx_qdq import DEQUANTIZE, group_of
 from layertap.dialects.quantized import plain
 from layertap.graph import Array, Layer, Tensor, ancestors
 from layertap.judging.regions import Replay
-from layertap.reference import Exact, Unsupported
+from layertap.reference import Exact, Expected, Unsupported
 from layertap.reference.tables import table
 
 #: Each mistake in words that follow the layer's name, with the result that it gives; None if it can't be made here.
@@ -39,22 +40,35 @@ class Trial:
             for tensor, own in zip(self.operands, self.layer.inputs, strict=True)
             if own and (own.constant or (own in producers and _folds(own, producers)))
         }
-        exact = self.run()
+        exact = self.compute()
         if exact is None:
             raise Unsupported("it can't be computed again")
         self.exact = exact
+        self._inner: Exact | None = None
+        #: With one, `run` gives None for a mistake that it rules out.
+        self.preview: Preview | None = None
 
     def run(self, real: Mapping[int, Array | None] | None = None, **changes: Any) -> Exact | None:
-        """With other operands in the slots of `real`, and with these fields of the layer changed."""
-        layer = self.layer.copy(**changes)
-        operands = self._operands(real or {})
+        """A mistake's result, with other operands in the slots of `real` and these fields of the layer changed."""
+        layer, operands = self.layer.copy(**changes), self._operands(real or {})
+        if self.preview and self.preview.rules_out(layer, operands, self._expected):
+            return None
+        return self.compute(real, **changes)
+
+    def compute(self, real: Mapping[int, Array | None] | None = None, **changes: Any) -> Exact | None:
+        """As `run`, for a result that is only a step on the way to a mistake's."""
+        layer, operands = self.layer.copy(**changes), self._operands(real or {})
+        if (expected := self._expected(layer, operands)) is None:
+            return None
+        self._latest = expected.exact, layer, operands
+        return expected.exact
+
+    def _expected(self, layer: Layer, operands: list[Array | None]) -> Expected | None:
         try:
             results = self._replay.evaluator(self.layer).expect(layer, self._values, self._seen, operands)
-            exact = next(each.exact for each in results if each.tensor is self.output)
-        except (Unsupported, StopIteration):
+        except Unsupported:
             return None
-        self._latest = exact, layer, operands
-        return exact
+        return next((each for each in results if each.tensor is self.output), None)
 
     def _operands(self, others: Mapping[int, Array | None]) -> list[Array | None]:
         own = self.real + [None] * (max(others, default=0) + 1 - len(self.real)) if others else self.real
@@ -66,7 +80,7 @@ class Trial:
         if latest is not exact or len(operands) != len(self.real):
             return None
         other = copy.copy(self)
-        other.layer, other.real, other.exact = layer, operands, exact
+        other.layer, other.real, other.exact, other._inner = layer, operands, exact, None
         return other
 
     def with_options(self, **options: Any) -> Exact | None:
@@ -87,7 +101,7 @@ class Trial:
             return self.changed(change)
         from layertap.reference.tflite.conventions import activation
 
-        inner = self.with_options(**{ACTIVATION: "NONE"})
+        inner = self._inner = self._inner or self.compute(options=self.layer.options | {ACTIVATION: "NONE"})
         return inner and replace(inner, value=activation(name)(change(inner.value)))
 
     def numbers(self) -> Iterator[tuple[int, Tensor, Array]]:

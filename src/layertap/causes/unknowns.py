@@ -17,6 +17,8 @@ from layertap.reference.tables import table
 
 #: One number fits any one value, so there must be many more than that.
 _LEAST_VALUES = 8
+#: More than this add nothing to the digits that are named.
+_MOST_VALUES = 30_011
 _ROUNDS, _MOST_SHIFT = 8, 3
 
 
@@ -36,11 +38,13 @@ def _solved(trial: Trial, result: Callable[[float], Exact | None], start: float)
     """The number for which the `result` is nearest to what was observed, by the secant method on least squares."""
     if (told := _telling(trial)) is None:
         return None
-    seen, free = told[0][told[1]], told[1]
+    shape, places = told[1].shape, np.flatnonzero(told[1])
+    places = places[:: 1 + len(places) // _MOST_VALUES]
+    seen = told[0].take(places)
 
     def values(number: float) -> Array | None:
         exact = result(number)
-        return np.asarray(exact.value)[free] if exact and np.shape(exact.value) == free.shape else None
+        return np.take(exact.value, places) if exact and np.shape(exact.value) == shape else None
 
     old, new = start, start * 1.1 + 1e-6
     before, least = values(old), np.inf
@@ -71,7 +75,7 @@ def of_float_options(trial: Trial) -> Mistakes:
             continue
 
         def result(number: float, name: str = name) -> Exact | None:
-            return trial.with_options(**{name: number})
+            return trial.compute(options=trial.layer.options | {name: number})
 
         for number in _roundings(_solved(trial, result, value)):
             yield f"uses {name}={number:g} instead of {value:g}", result(number)
@@ -98,7 +102,7 @@ def of_scales(trial: Trial) -> Mistakes:
         if tensor.quantization and not (slots(trial) and slot == 1):
 
             def result(factor: float, slot: int = slot, real: Array = real) -> Exact | None:
-                return trial.run({slot: real * factor})
+                return trial.compute({slot: real * factor})
 
             for factor in _roundings(_solved(trial, result, 1.0)):
                 yield f"takes {of(role(trial, slot))} scale {factor:g} times{_as_shift(factor)}", result(factor)

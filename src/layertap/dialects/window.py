@@ -37,6 +37,18 @@ def onnx_geometry(size: Sequence[int], space: Sequence[int], options: Mapping[st
     return window, list(zip(pads[:rank], pads[rank:], strict=True))
 
 
+def onnx_crops(window: Window, space: Sequence[int], wanted: Sequence[int], options: Mapping[str, Any]) -> Pads:
+    """What a ConvTranspose drops at each end for the `wanted` size. It is negative at the end if cells are added."""
+    added = options.get("output_padding") or (0,) * len(space)
+    crops = []
+    for size, stride, extent, more, target in zip(space, window.strides, window.extent, added, wanted, strict=True):
+        surplus = (size - 1) * stride + extent + more - target
+        dropped = max(surplus, 0)
+        before = dropped // 2 if options.get("auto_pad") == "SAME_UPPER" else dropped - dropped // 2
+        crops.append((before, surplus - before))
+    return crops
+
+
 def tflite_window(size: Sequence[int], options: Mapping[str, Any]) -> Window:
     axes = "dhw"[-len(size) :]
     return Window(size, [options[f"stride_{a}"] for a in axes], [options.get(f"dilation_{a}_factor", 1) for a in axes])

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from layertap.base.limits import UNSEEN_FACTOR
 from layertap.dialects.quantized import is_explicit_quantization
 from layertap.graph import Array, Layer
 from layertap.judging.blindness import WIDEST_NOISE, signal_of
@@ -15,6 +14,7 @@ from layertap.judging.measure import Measure, measure, unit
 from layertap.judging.replay import Replay
 from layertap.reference import Expected, Precision, Unsupported
 from layertap.reference.allowance import MASK, STEPS
+from layertap.reference.sizes import is_in_proportion
 from layertap.results.check import Region
 
 #: Healthy runtimes were seen at up to 1.4 times the envelope of a few noisy runs.
@@ -85,7 +85,7 @@ def judge_region(
         allowance = allowance + np.where(masks, len(replay.layers) * np.nan_to_num(allowance, posinf=0), 0)
         allowance = allowance + np.where(masks, 8 * expected.precision.unit * np.nan_to_num(np.abs(expected.value)), 0)
         result = measure(expected, observed, allowance, finite_inputs)
-    is_costly = expected.iterations >= _LONG_LOOP or expected.value.size > UNSEEN_FACTOR * max(observed.size, 64)
+    is_costly = expected.iterations >= _LONG_LOOP or not is_in_proportion([expected.value], [observed])
     for strength in _STRENGTHS[-2:] if is_costly else _STRENGTHS:
         if not result.wrong:
             break

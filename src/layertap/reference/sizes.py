@@ -14,7 +14,7 @@ from layertap.graph import Array
 _SHAPES = {"FILL": 0, "BROADCAST_TO": 1, "SCATTER_ND": 2, "SPARSE_TO_DENSE": 1, "ConstantOfShape": 0, "Expand": 1}
 _FACTORS = {"TILE": 1, "Tile": 1, "DILATE": 1, "ONE_HOT": 1, "OneHot": 1, "RFFT2D": 1}
 _PADDINGS = {"PAD": 1, "PADV2": 1, "MIRROR_PAD": 1, "SPACE_TO_BATCH_ND": 2}
-
+_ALWAYS_IN_PROPORTION = 2**17
 
 #: The size of the largest tensor that is known to be real.
 _vouched: ContextVar[int] = ContextVar("vouched", default=limits.ELEMENTS)
@@ -28,6 +28,12 @@ def in_step_with(arrays: Iterable[Array]) -> Iterator[None]:
         yield
     finally:
         _vouched.reset(token)
+
+
+def is_in_proportion(computed: Iterable[Array], observed: Iterable[Array]) -> bool:
+    """Whether it is worth computing many times over. A damaged model may compute far more than was observed."""
+    largest, seen = (max((each.size for each in arrays), default=0) for arrays in (computed, observed))
+    return largest <= max(_ALWAYS_IN_PROPORTION, limits.UNSEEN_FACTOR * seen)
 
 
 def most_iterations() -> int:

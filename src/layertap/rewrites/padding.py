@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from layertap.dialects.window import Pads, onnx_geometry, tflite_window
+from layertap.dialects.window import Pads, onnx_crops, onnx_geometry, tflite_window
 from layertap.graph import Tensor, limits
 from layertap.rewrites.site import Made, Site, rewrite
 
@@ -37,15 +37,14 @@ def stated_pads(site: Site) -> Made:
 
 @rewrite(12, "has its padding as numbers, in place of auto_pad", _ANSWERS)
 def stated_crops(site: Site) -> Made:
-    if site.operator != "ConvTranspose" or not (mode := site.options.get("auto_pad", "")).startswith("SAME"):
+    if site.operator != "ConvTranspose" or not site.options.get("auto_pad", "").startswith("SAME"):
         return None
     x, weights, y = (site.shape(each)[2:] for each in (*site.inputs[:2], site.output))
-    window = onnx_geometry(weights, x, site.options)[0]
-    full = (np.array(x) - 1) * window.strides + window.extent
-    cropped = np.maximum(full + site.options.get("output_padding", 0) - y, 0)
-    before = cropped // 2 if mode == "SAME_UPPER" else cropped - cropped // 2
-    pads, added = _listed(list(zip(before, cropped - before, strict=True))), tuple((y - full + cropped).tolist())
-    return site.again(site.inputs, auto_pad=None, output_shape=None, pads=pads, output_padding=added)
+    crops = np.array(onnx_crops(onnx_geometry(weights, x, site.options)[0], x, y, site.options))
+    # No pad may be negative, so cells that are added go into output_padding.
+    added = np.maximum(-crops[:, 1], 0) + site.options.get("output_padding", 0)
+    pads = _listed(np.maximum(crops, 0).tolist())
+    return site.again(site.inputs, auto_pad=None, output_shape=None, pads=pads, output_padding=tuple(added.tolist()))
 
 
 @rewrite(22, "is padded by a layer of its own", _ANSWERS)

@@ -55,10 +55,21 @@ def most_telling(shown: Sequence[Symptom]) -> list[Symptom]:
     return chosen
 
 
+def _shared(named: Sequence[Sequence[str]]) -> list[str]:
+    """The first probe's mistakes that each of the others has too, if with other numbers."""
+    if not named:
+        return []
+    kinds = [set(map(without_names, each)) for each in named]
+    alike = [each for each in named[0] if all(without_names(each) in own for own in kinds)]
+    # Where one number fits every probe, the others fit only by chance.
+    same = [each for each in alike if all(each in own for own in named)]
+    settled = set(map(without_names, same))
+    return [each for each in alike if each in same or without_names(each) not in settled]
+
+
 @dataclass
 class Witnesses:
     heard: list[Testimony] = field(default_factory=list)
-
     seconds: float = 0.0
 
     @property
@@ -80,11 +91,7 @@ class Witnesses:
         named = [mistakes(each.cause) for each in telling]
         if len(named) > 1 and named.count([]) == 1:
             named.remove([])
-        kinds = [set(map(without_names, each)) for each in named]
-        shared = [each for each in next(iter(named), []) if all(without_names(each) in own for own in kinds)]
-        # Where one number fits every probe, the others fit only by chance.
-        settled = {without_names(each) for each in shared if all(each in own for own in named)}
-        shared = [each for each in shared if without_names(each) not in settled or all(each in own for own in named)]
+        shared = _shared(named)
         if not shared and len(named) == len(telling) and all(named):
             shared = list({without_names(each[0]): each[0] for each in named}.values())
         return "; or ".join(shared[:_MOST_NAMED]) or None

@@ -82,12 +82,14 @@ class Arithmetic:
         weights = matrix if isinstance(matrix, Weights) else Weights(matrix)
         terms, y = x.value.shape[-1], x.value @ weights.values.T
         rounding = self.unit * for_sum(terms, np.sqrt(x.value**2 @ weights.squares.T), y)
-        error = np.broadcast_to(x.error, x.value.shape)
+        error = x.error
         if self.dynamic_range:
             # Each row has its own range, in which 0 is exact.
             error = error + DYNAMIC_RANGE * np.abs(x.value).max(-1, keepdims=True, initial=0) * (x.value != 0)
-        if not error.any():
+        if not np.count_nonzero(error):
             return Bounded(y, rounding)
+        if np.shape(error) != x.value.shape:
+            error = np.broadcast_to(error, x.value.shape)
         # No sum of a few terms reaches six standard deviations, and integer errors are added at their worst anyway.
         reach = min(_SIX_SIGMA, math.sqrt(terms)) if self.integer else _SIX_SIGMA
         scattered = reach * np.sqrt(error**2 @ weights.squares.T)

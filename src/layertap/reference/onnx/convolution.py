@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from layertap.dialects.window import Pads, Window, onnx_geometry
+from layertap.dialects.window import Pads, Window, onnx_crops, onnx_geometry
 from layertap.graph import Array
 from layertap.reference.allowance import for_sum
 from layertap.reference.kernel import Call, Exact
@@ -52,13 +52,11 @@ def conv_transpose(
     options = call.layer.options
     mode, groups = options.get("auto_pad", "NOTSET"), options.get("group", 1)
     window, pads = onnx_geometry(w.shape[2:], x.shape[2:], options)
-    full = (np.array(x.shape[2:]) - 1) * window.strides + window.extent + output_padding
     if output_shape or mode.startswith("SAME"):
-        space = np.array(output_shape[-len(full) :]) if output_shape else np.multiply(x.shape[2:], window.strides)
-        cropped = np.maximum(full - space, 0)
-        before = cropped // 2 if mode == "SAME_UPPER" else cropped - cropped // 2
-    else:
-        before, space = np.array(pads)[:, 0], full - np.sum(pads, 1)
+        wanted = output_shape[-len(pads) :] if output_shape else np.multiply(x.shape[2:], window.strides).tolist()
+        pads = onnx_crops(window, x.shape[2:], wanted, options)
+    full = (np.array(x.shape[2:]) - 1) * window.strides + window.extent + output_padding
+    before, space = np.array(pads)[:, 0], full - np.sum(pads, 1)
 
     def apply(x: Array, w: Array) -> Array:
         parts = zip(np.split(x, groups, -1), np.split(w, groups, -1), strict=True)
