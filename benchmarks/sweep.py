@@ -7,25 +7,25 @@ from pathlib import Path
 
 from timing import LAYERTAP, VERDICTS, megabytes
 
-_FEW, _MANY, _TARGET = 2000, 8000, 100
+_SECONDS, _TARGET = (60, 240), 100
 
 
-def _sweep(backend: str, probes: int, folder: str) -> tuple[float, float]:
-    """Its seconds, with those for looking into failures, and its peak memory."""
-    path = Path(folder, "result.json")
-    peak = megabytes([*LAYERTAP, "sweep", "-b", backend, "--probes", probes, "--json", path], VERDICTS, every=0.2)
-    return json.loads(path.read_text())["seconds"], peak
+def _measure(backend: str, seconds: int, path: Path) -> None:
+    """The rate is over all of its time, also that for looking into failures."""
+    peak = megabytes([*LAYERTAP, "sweep", "-b", backend, "--seconds", seconds, "--json", path], VERDICTS, every=0.2)
+    result = json.loads(path.read_text())
+    tried, taken, found = result["tried"], result["seconds"], len(result["findings"]) + len(result["crashes"])
+    rates = f"{tried / taken:>8.0f}/s{_TARGET:>8}/s"
+    print(f"{f'{backend}, {seconds} s':<22}{tried:>10}{taken:>8.0f} s{found:>10}{rates}{peak:>7.0f} MB", flush=True)
 
 
 def run() -> None:
-    print(f"\n{'sweep, on one core':<22}{'in all':>10}{'further':>10}{'at least':>10}{_FEW:>10}{_MANY:>10}{'ratio':>7}")
+    columns = ("probes", "took", "findings", "rate", "at least", "memory")
+    print(f"\n{'sweep, on one core':<22}{''.join(f'{each:>10}' for each in columns)}")
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {max(cores)})
     with tempfile.TemporaryDirectory() as folder:
         for backend in ("xnnpack", "onnxruntime"):
-            (shorter, small), (seconds, large) = (_sweep(backend, probes, folder) for probes in (_FEW, _MANY))
-            memory = f"{small:>7.0f} MB{large:>7.0f} MB{large / small:>7.2f}"
-            # Each fault is looked into once, however many probes follow.
-            further = (_MANY - _FEW) / (seconds - shorter)
-            print(f"{backend:<22}{_MANY / seconds:>8.0f}/s{further:>8.0f}/s{_TARGET:>8}/s{memory}", flush=True)
+            for seconds in _SECONDS:
+                _measure(backend, seconds, Path(folder, "result.json"))
     os.sched_setaffinity(0, cores)

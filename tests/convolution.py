@@ -10,9 +10,9 @@ class Conv:
 
     X, W, Y = (0.02, 9), 0.01, (0.05, -20)
 
-    def __init__(self):
+    def __init__(self, size=16):
         generator, build = np.random.default_rng(0), lt.Builder()
-        self.x = generator.integers(-128, 128, (1, 16, 16, 19)).astype(np.int8)
+        self.x = generator.integers(-128, 128, (1, size, size, 19)).astype(np.int8)
         self.w = generator.integers(-40, 40, (19, 3, 3, 19)).astype(np.int8)
         self.bias = generator.integers(-3000, 3000, 19).astype(np.int32)
         x = build.input("x", self.x.shape, "int8", lt.Quantization(*self.X))

@@ -38,3 +38,13 @@ def test_a_position_that_is_whole_only_on_paper_may_fall_on_either_side(verdict)
 def test_a_tie_that_is_exact_must_follow_its_rule(verdict):
     text, x = "(float[40] x) => (float[20] y) { y = Resize(x, , scales) }", np.arange(40, dtype="f") ** 2
     assert [verdict(text, x, x[first::2], scales=np.float32([0.5])) for first in (0, 1)] == ["ok", "fault"]
+
+
+def test_a_kernel_may_divide_once_and_step_by_that(verdict):
+    text = """(float[27] x) => (float[23] y) {
+        y = Resize <coordinate_transformation_mode = "align_corners", nearest_mode = "floor"> (x, , , sizes) }"""
+    x, cells = np.arange(27, dtype="f") ** 2, np.arange(23, dtype="f")
+    exact, stepped = np.arange(23) * 26 // 22, (cells * np.float32(26 / 22)).astype(int)
+    assert (exact != stepped).any()
+    results = (x[each] for each in (exact, stepped, np.rint(cells * 26 / 22).astype(int)))
+    assert [verdict(text, x, y, sizes=np.int64([23])) for y in results] == ["ok", "ok", "fault"]

@@ -19,6 +19,8 @@ _LEAST_BITS = 16
 _MOST_BITS_FOR_A_PLACE = 3
 #: Nearly every mistake is ruled out on so many of the wrong elements, by leaving this share of their squared error.
 _FIRST_LOOK, _MOST_LEFT_AT_FIRST = 1021, 0.6
+#: Or by missing them by so many allowances. A mistake may have a wider one of its own, so a small share may be left.
+_FAR, _NEVER_FAR = 10, 0.02
 
 
 class Test:
@@ -97,13 +99,19 @@ class Test:
             allowance = np.maximum(allowance, self._floor or 0)
         return not wrong_elements(guess.giving(value), seen, allowance).any()
 
+    def _is_far(self, value: Array, seen: Array) -> bool:
+        """At a first look, which only a tensor with many wrong elements gets."""
+        if not (some := self._some_wrong):
+            return False
+        error, left = (np.sum(np.abs(each[some] * 1.0 - seen[some]) ** 2) for each in (self._exact, value))
+        allowed = np.sum((_FAR * np.broadcast_to(self.allowance, seen.shape)[some]) ** 2)
+        return bool(left > min(_MOST_LEFT_AT_FIRST * error, _NEVER_FAR * error + allowed))
+
     def _is_closer(self, value: Array, seen: Array) -> bool:
         """A mistake of about one step fits any nearly right tensor, so it must also do much better than no mistake."""
         wrong = self._wrong
-        if self._some_wrong:
-            some, exact, guess = (each[self._some_wrong] * 1.0 for each in (seen, self._exact, value))
-            if np.sum(np.abs(guess - some) ** 2) > _MOST_LEFT_AT_FIRST * np.sum(np.abs(exact - some) ** 2):
-                return False
+        if self._is_far(value, seen):
+            return False
         if not np.isfinite(seen[wrong]).all() or not np.isfinite(value[wrong]).all():
             return True
         touched = wrong | ((value != self._exact) & np.isfinite(value) & np.isfinite(seen) & np.isfinite(self._exact))

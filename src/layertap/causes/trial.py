@@ -58,14 +58,16 @@ class Trial:
     def compute(self, real: Mapping[int, Array | None] | None = None, **changes: Any) -> Exact | None:
         """As `run`, for a result that is only a step on the way to a mistake's."""
         layer, operands = self.layer.copy(**changes), self._operands(real or {})
-        if (expected := self._expected(layer, operands)) is None:
+        if (expected := self._expected(layer, operands, self._seen)) is None:
             return None
         self._latest = expected.exact, layer, operands
         return expected.exact
 
-    def _expected(self, layer: Layer, operands: list[Array | None]) -> Expected | None:
+    def _expected(
+        self, layer: Layer, operands: list[Array | None], seen: Mapping[Tensor, Array] | None = None
+    ) -> Expected | None:
         try:
-            results = self._replay.evaluator(self.layer).expect(layer, self._values, self._seen, operands)
+            results = self._replay.evaluator(self.layer).expect(layer, self._values, seen, operands)
         except Unsupported:
             return None
         return next((each for each in results if each.tensor is self.output), None)

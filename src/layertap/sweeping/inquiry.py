@@ -24,6 +24,8 @@ _SHARE_FOR_A_CRASH = 0.3
 #: The seconds that a trouble still gets when the time is up, and when nearly as much again has gone by.
 _HURRIED, _VERY_LATE = 1.5, 0.3
 _FEW_NEIGHBOURS = 8
+#: With more, as in a recurrent layer, seeking the cause takes longer than shrinking the probe first.
+_MANY_OPERANDS = 10
 #: For so many more probes of a trouble, the cause is sought too, as a second fault may hide behind the first.
 _SECOND_LOOKS = 4
 #: An error of so many times its allowance is plain to see.
@@ -118,6 +120,8 @@ class Inquiry:
 
     def _like_another_operators(self, found: Symptom) -> Trouble | None:
         """One mistake can be in dozens of operators, and there is no time to shrink and vary each."""
+        if any(len(layer.operands) > _MANY_OPERANDS for layer in found.layers):
+            return None
         elders = [
             each
             for each in self.troubles

@@ -12,8 +12,8 @@ from layertap.sweeping.symptom import Symptom
 #: So many probes decide. One with fewer wrong values than this may have no cause only because of that.
 _HEARD, _TELLING = 3, 8
 _MOST_NAMED = 4
-#: After so many seconds without a cause, no more probes are heard.
-_PATIENCE = 0.3
+#: After so many seconds, no more probes are heard.
+_PATIENCE, _PATIENCE_WITH_A_CAUSE = 0.3, 1.5
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Witnesses:
     @property
     def is_too_slow(self) -> bool:
         """A recurrent layer has dozens of operands, and each may be mistaken in many ways."""
-        return self.seconds > _PATIENCE and not self.cause
+        return self.seconds > (_PATIENCE_WITH_A_CAUSE if self.cause else _PATIENCE)
 
     def add(self, *more: Testimony) -> None:
         self.seconds += sum(each.seconds for each in more)

@@ -46,6 +46,19 @@ def _positions(mode: str, source: int, target: int, scale: Any, crop: tuple[Any,
     return centred + (cells + 0.5) / scale - 0.5
 
 
+def _stepped(mode: str, source: int, target: int, scale: Any) -> Array | None:
+    """The positions in float32, for a kernel that divides once and then multiplies each cell by that step."""
+    cells = np.arange(target, dtype=np.float32)
+    if mode == "align_corners":
+        return cells * np.float32((source - 1) / max(target - 1, 1))
+    step = 1 / np.float32(scale)
+    if mode == "asymmetric":
+        return cells * step
+    if mode in ("half_pixel", "pytorch_half_pixel") and target > 1:
+        return (cells + 0.5) * step - 0.5
+    return None
+
+
 def _cubic(distance: Array, a: float) -> Array:
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     return np.where(
@@ -127,6 +140,8 @@ def resize_(
         if mode == "nearest":
             pick = _ROUNDINGS[("floor" if scale >= 1 else "ceil") if old else nearest_mode]
             is_rounded = (at != rounded) | (placing == "half_pixel_symmetric" and target != scale * source)
+            if (stepped := _stepped(placing, source, target, scale)) is not None:
+                is_rounded |= at != stepped
             choices[axis] = _cells(pick, at, is_rounded * _POSITION_ERROR * source)
         else:
             widen = max(1, 1 / scale) if antialias else 1
