@@ -146,7 +146,7 @@ def test_padding_that_depends_on_a_dynamic_size_is_said_to(backend, tmp_path, st
         ("onnxruntime", "Shrink", 20),
         pytest.param("onnxruntime", "ReduceSum", 150, marks=pytest.mark.full),
         pytest.param("openvino", "HardSigmoid", 40, marks=pytest.mark.full),
-        pytest.param("openvino", "DynamicQuantizeMatMul", 10, marks=pytest.mark.full),
+        pytest.param("openvino", "QLinearWhere", 10, marks=pytest.mark.full),
     ],
 )
 def test_what_a_sweep_finds_is_cured(backend, tmp_path, name, operator, probes):

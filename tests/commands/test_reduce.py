@@ -10,8 +10,9 @@ import pytest
 
 import layertap as lt
 from layertap.commands import demo
+from layertap.commands.reduce.command import reduce
 
-from helpers import chain, in_float32
+from helpers import chain, in_float32, run
 
 
 def reduced(cli, tmp_path, *arguments):
@@ -120,3 +121,21 @@ def test_the_text_for_a_tracker_has_what_a_maintainer_asks_for(shared, cli, tmp_
         "| Expected | Observed |",
     ):
         assert words in text
+
+
+def test_a_recurrent_layers_script_passes_once_the_runtime_is_mended(backend, tmp_path):
+    onnx_models = pytest.importorskip("onnx_models")
+    x, weights = onnx_models.floats(6, 1, 5), {"w": onnx_models.floats(1, 24, 5), "r": onnx_models.floats(1, 24, 8)}
+    results = {}
+    for direction in ("forward", "reverse"):
+        text = f"""(float[6,1,5] x) => (float[6,1,1,8] y) {{
+            y = GRU <hidden_size = 8, direction = "{direction}"> (x, w, r) }}"""
+        model = onnx_models.save(tmp_path / "m.onnx", text, **weights)
+        results[direction] = run(lt.load(model), backend("onnxruntime").name, {"x": x})["y"]
+    np.savez(tmp_path / "dump.npz", x=x, y=results["forward"])
+    (made,) = reduce(model, None, None, tmp_path / "out", observed=tmp_path / "dump.npz").reproducers
+    statuses = []
+    for y in results.values():
+        y.tofile(tmp_path / "y.bin")
+        statuses.append(subprocess.run([sys.executable, Path(made.folder, "repro.py"), tmp_path / "y.bin"]).returncode)
+    assert statuses == [1, 0]

@@ -5,6 +5,8 @@ import pytest
 
 import layertap as lt
 
+from helpers import run
+
 
 @pytest.fixture
 def verdict(tmp_path):
@@ -48,3 +50,25 @@ def test_a_kernel_may_divide_once_and_step_by_that(verdict):
     assert (exact != stepped).any()
     results = (x[each] for each in (exact, stepped, np.rint(cells * 26 / 22).astype(int)))
     assert [verdict(text, x, y, sizes=np.int64([23])) for y in results] == ["ok", "ok", "fault"]
+
+
+def test_a_dynamic_product_may_leave_its_data_unquantized(verdict):
+    text = "(float[3,40] x) => (float[3,12] y) { y = com.microsoft.DynamicQuantizeMatMul(x, w, scale) }"
+    random = np.random.default_rng(0)
+    x, w = random.normal(size=(3, 40)).astype("f"), random.integers(-127, 128, (40, 12)).astype(np.int8)
+    results = (each @ w * np.float32(0.01) for each in (x, np.rint(x * 8) / 8))
+    assert [verdict(text, x, y, w=w, scale=np.float32(0.01)) for y in results] == ["ok", "fault"]
+
+
+def test_a_dynamic_lstm_may_leave_its_data_unquantized(verdict, tmp_path):
+    onnx_models = pytest.importorskip("onnx_models")
+    head, x = "(float[5,1,6] x) => (float[5,1,1,4] y)", onnx_models.floats(5, 1, 6)
+    w, r = onnx_models.integers(np.int8, 1, 6, 16), onnx_models.integers(np.int8, 1, 4, 16)
+    plain = f"{head} {{ y = LSTM <hidden_size = 4> (x, w, r) }}"
+    dynamic = f"{head} {{ y = com.microsoft.DynamicQuantizeLSTM <hidden_size = 4> (x, w, r, , , , , , s, z, s, z) }}"
+    verdicts = []
+    for scale in np.float32([0.01, 0.0101]):
+        model = onnx_models.save(tmp_path / "plain.onnx", plain, w=w.swapaxes(1, 2) * scale, r=r.swapaxes(1, 2) * scale)
+        y = run(lt.load(model), "reference", {"x": x})["y"]
+        verdicts.append(verdict(dynamic, x, y, w=w, r=r, s=np.float32([0.01]), z=np.int8([0])))
+    assert verdicts == ["ok", "fault"]

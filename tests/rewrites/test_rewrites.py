@@ -72,6 +72,9 @@ def test_every_rewrite_of_generated_layers_survives_its_file(tmp_path):
         ("two_at_a_time", "Max Mean"),
         ("bounded_input", "Tanh Softplus"),
         ("stated_crops", "ConvTranspose"),
+        ("quotient_by_floor", "DIV"),
+        ("quantized_choice", "com.microsoft.QLinearWhere"),
+        ("quantized_as_float", "com.microsoft.QLinearAveragePool com.microsoft.QLinearGlobalAveragePool"),
     ],
 )
 def test_it_is_equivalent_wherever_it_applies(function, operators):
@@ -81,9 +84,24 @@ def test_it_is_equivalent_wherever_it_applies(function, operators):
     (rewrite,) = (each for each in REWRITES if each.function.__name__ == function)
     outcomes = []
     for made in (each for each in (*tflite.generators(), *onnx.generators()) if each.operator in operators.split()):
-        for number in range(0 if made.chained or made.type not in ("float32", "bool") else 40):
+        for number in range(0 if made.chained or made.type not in ("float32", "bool", "int32", "uint8") else 40):
             case = drawn(made, 0, number)[0]
             graph, feeds = case.graph, dict(zip(case.graph.named_inputs(), case.inputs, strict=True))
             change = applied(rewrite, graph, graph.operations[-1].outputs[0].name, example(graph, feeds))
             outcomes += [is_equivalent(change)] if change else []
     assert outcomes and all(outcomes)
+
+
+@pytest.mark.parametrize("operator", ["ConstantOfShape", "Expand", "SequenceEmpty", "SplitToSequence", "Range"])
+def test_no_rewrite_raises_on_a_layer_without_ordinary_data(operator):
+    pytest.importorskip("onnx")
+    from layertap.generators import onnx
+
+    made = [each for each in onnx.generators() if each.operator == operator and each.type in ("int64", "float32")]
+    assert made
+    for case in (drawn(each, 0, number)[0] for each in made for number in range(6)):
+        graph = case.graph
+        values = example(graph, dict(zip(graph.named_inputs(), case.inputs, strict=True)))
+        (layer,) = (each for each in graph.operations if each.operator == operator)
+        changes = [applied(rewrite, graph, layer.outputs[0].name, values) for rewrite in REWRITES]
+        assert all(change.new for change in changes if change and is_equivalent(change))

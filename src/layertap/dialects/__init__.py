@@ -16,6 +16,10 @@ def dialect(owner: Graph | Layer) -> Dialect:
     return _DIALECTS[owner.format]
 
 
+def is_recurrent(layer: Layer) -> bool:
+    return any(word in layer.operator for word in ("LSTM", "RNN", "GRU"))
+
+
 def is_stateful(layer: Layer) -> bool:
     """Whether the layer, or a body of it, reads or writes something that outlives an inference."""
     return any(dialect(layer).has_state(each) for each in _with_bodies(layer))

@@ -29,6 +29,8 @@ def applied(rewrite: Rewrite, graph: Graph, name: str, values: Mapping[str, Arra
     """For the layer that computes the tensor `name`. `values` go by name, as they may be those of another copy."""
     graph = graph.copy()
     layer = next(each for each in graph.operations if any(tensor.name == name for tensor in each.outputs))
+    if not layer.operands:
+        return None
     site = Site(
         graph,
         layer,

@@ -72,13 +72,7 @@ def unfused(site: Site) -> Made:
 def quantized_as_float(site: Site) -> Made:
     operator, operands = plain(site.layer, copies=True)
     scales = site.output.quantization
-    if (
-        site.graph.format != "onnx"
-        or operator == site.operator
-        or operator == "Where"
-        or not scales
-        or site.options.get("channels_last")
-    ):
+    if site.graph.format != "onnx" or operator in (site.operator, "Where") or not scales:
         return None
 
     def parameters(tensor: Tensor) -> list[Any]:
@@ -97,8 +91,35 @@ def quantized_as_float(site: Site) -> Made:
         axis: Any = {} if described.quantization.per_tensor else {"axis": described.quantization.axis}
         inputs.append(site.add("DequantizeLinear", stored, *parameters(described), dtype="float32", **axis))
     options = {name: value for name, value in site.options.items() if name not in ("channels_last", "opset")}
-    y = site.add(operator, *inputs, **options)
+    if site.options.get("channels_last"):
+        last = len(site.shape(inputs[0])) - 1
+        channels_first = site.add("Transpose", inputs[0], perm=(0, last, *range(1, last)))
+        y = site.add(operator, channels_first, *inputs[1:], **options)
+        y = site.add("Transpose", y, perm=(0, *range(2, last + 1), 1))
+    else:
+        y = site.add(operator, *inputs, **options)
     return site.add("QuantizeLinear", y, *parameters(site.output), dtype=site.output.dtype, quantization=scales)
+
+
+@rewrite(58, "picks between dequantized values")
+def quantized_choice(site: Site) -> Made:
+    if site.operator != "com.microsoft.QLinearWhere":
+        return None
+    condition, *rest = site.inputs[:9]
+    x, y = (site.add("DequantizeLinear", *rest[at : at + 3], dtype="float32") for at in (0, 3))
+    chosen = site.add("Where", condition, x, y, dtype="float32")
+    return site.add("QuantizeLinear", chosen, *rest[6:], dtype=site.output.dtype, quantization=site.output.quantization)
+
+
+@rewrite(46, "rounds its quotient down, and adds 1 to a negative one that leaves a remainder", "round")
+def quotient_by_floor(site: Site) -> Made:
+    a, b = site.inputs[:2]
+    if site.operator != "DIV" or a.is_float or a.quantization or site.options["fused_activation_function"] != "NONE":
+        return None
+    floor = site.add("FLOOR_DIV", a, b)
+    has_remainder = site.add("NOT_EQUAL", site.add("MUL", floor, b), a, dtype="bool")
+    is_negative = site.add("LESS", floor, site.filled((), 0, floor), dtype="bool")
+    return site.add("ADD", floor, site.add("CAST", site.add("LOGICAL_AND", has_remainder, is_negative), dtype=a.dtype))
 
 
 @rewrite(54, "is written out as a product of dequantized matrices")

@@ -13,7 +13,7 @@ def _is_needless(site: Site, name: str) -> bool:
     layer = site.layer.copy(options={key: value for key, value in site.options.items() if key != name})
     with contextlib.suppress(Unsupported):
         own, other = (Evaluator().expect(each, site.values) for each in (site.layer, layer))
-        return all(np.array_equal(a.stored, b.stored) for a, b in zip(own, other, strict=True))
+        return all(a.tensor.is_numeric and np.array_equal(a.stored, b.stored) for a, b in zip(own, other, strict=True))
     return False
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from layertap.dialects import is_recurrent
 from layertap.dialects.quantized import DATA_AND_BIAS
 from layertap.rewrites.site import Made, Site, rewrite
 
@@ -14,8 +15,7 @@ _FLAT_BEYOND = 20
 
 def _without_activation(site: Site) -> Any:
     """In a recurrent layer, the option is the activation of its cells."""
-    is_inner = any(word in site.operator for word in ("LSTM", "RNN"))
-    if is_inner or site.options.get(_ACTIVATION, "NONE") == "NONE":
+    if is_recurrent(site.layer) or site.options.get(_ACTIVATION, "NONE") == "NONE":
         return None
     return site.again(site.inputs, (), **{_ACTIVATION: "NONE"})[0]
 

@@ -110,6 +110,9 @@ def as_gather(site: Site) -> Made:
     cells = np.arange(size).reshape(site.shape(x))
     # With a second numbering that runs backwards, a cell that is filled in stays the same, and a maximum is no move.
     first, second = _on(site, cells * 1.0), _on(site, 2.0 * size - cells)
+    if first.shape != second.shape:
+        # Its input is a shape, and no data.
+        return None
     is_filled = first == second
     if (
         first.size > _MOST_INDICES

@@ -14,6 +14,7 @@ from layertap.base.errors import RuntimeFailure
 from layertap.base.files import scratch_beside, writing
 from layertap.commands.reduce.bug_report import Findings, bug_report
 from layertap.commands.reduce.c_arrays import c_arrays
+from layertap.commands.reduce.feedback import from_inputs_alone
 from layertap.commands.reduce.recorded import Recorded
 from layertap.commands.reduce.repro_script import MARK, Script
 from layertap.dumps.numpy_files import array_key, write_arrays
@@ -41,6 +42,8 @@ def written(
     setting: Setting, case: Case, shown: Shown, operators: Sequence[str], parent: Path, stem: str, known: Findings
 ) -> tuple[str | None, str]:
     """The new folder, which appears only once its script has shown the fault; and what the script said."""
+    if isinstance(shown, WrongResult):
+        shown = from_inputs_alone(case, shown)
     with writing(parent):
         parent.mkdir(parents=True, exist_ok=True)
         with scratch_beside(parent / "new") as scratch:
