@@ -39,6 +39,13 @@ class WrongResult:
     observed: Values
 
 
+def working_layers(case: Case) -> list[Layer]:
+    """As users mean them, and without those that only compute constants."""
+    graph = dialect(case.graph).grouped(case.graph)
+    folded = constant_layers(graph)
+    return [layer for layer in graph.operations if layer not in folded] or graph.operations
+
+
 def cut_case(graph: Graph, layers: list[Layer], values: Values, all_outputs: bool = False) -> Case:
     """The layers with what they need, back to the tensors that `values` can feed."""
     meaning = dialect(graph)

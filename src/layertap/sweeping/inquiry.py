@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from layertap.generators.generator import Generator
-from layertap.probing.smallest_case import Case
+from layertap.probing.smallest_case import Case, working_layers
 from layertap.results.sweep import Term
 from layertap.sweeping.bench import Bench, Trial
 from layertap.sweeping.condition import holds
@@ -14,7 +14,7 @@ from layertap.sweeping.features import Features
 from layertap.sweeping.ledger import Account, Ledger
 from layertap.sweeping.sameness import agree, conflict, is_option, is_runtime_wide, mistakes, resembles
 from layertap.sweeping.screening import Screened, drawn
-from layertap.sweeping.symptom import Symptom, described, described_like, symptom, working_layers
+from layertap.sweeping.symptom import Symptom, described, described_like, symptom
 from layertap.sweeping.trouble import Trouble
 from layertap.sweeping.variation import Failing, shrunk, varied
 from layertap.sweeping.witnesses import Testimony, Witnesses, most_telling, testimony

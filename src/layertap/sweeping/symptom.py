@@ -8,7 +8,7 @@ from layertap.generators.like import type_of
 from layertap.graph import Layer, output_layer
 from layertap.judging.untouched import within_one_layer
 from layertap.probing.shrinking import shrink
-from layertap.probing.smallest_case import Case, cut_case
+from layertap.probing.smallest_case import Case, cut_case, working_layers
 from layertap.reference.examples import example_values
 from layertap.sweeping.bench import Bench, Trial
 from layertap.sweeping.features import Features, features
@@ -38,13 +38,6 @@ class Symptom:
         """Its error as a multiple of the allowance."""
         worst = self.trial.wrong.record.worst if self.trial.wrong else None
         return worst.severity if worst and worst.wrong else 0.0
-
-
-def working_layers(case: Case) -> list[Layer]:
-    """As users mean them, and without those that only compute constants."""
-    graph = dialect(case.graph).grouped(case.graph)
-    folded = constant_layers(graph)
-    return [layer for layer in graph.operations if layer not in folded] or graph.operations
 
 
 def described(kind: str, case: Case, layers: Sequence[Layer]) -> Features:
@@ -81,6 +74,8 @@ def _in_chain(bench: Bench, trial: Trial, kind: str, narrow: bool) -> Symptom | 
     exposed = case.graph.copy()
     exposed.layers += map(output_layer, taps)
     tapped = bench.alone(Case(exposed, case.inputs)) if taps else None
+    # A runtime may fuse layers in spite of their taps. The last one then looks wrong, but is right by itself.
+    is_right_alone = False
     if tapped and tapped.wrong and len(tapped.wrong.fault.layers) == 1:
         wrong = tapped.wrong
         single = bench.alone(cut_case(wrong.judgement.graph, list(wrong.fault.layers), wrong.observed))
@@ -89,7 +84,8 @@ def _in_chain(bench: Bench, trial: Trial, kind: str, narrow: bool) -> Symptom | 
             return Symptom(
                 single, single.wrong.fault.kind.replace("region", "kernel"), own, described(own_kind, single.case, own)
             )
-    if tapped and tapped.wrong:
+        is_right_alone = single.status == "right"
+    if tapped and tapped.wrong and not is_right_alone:
         return Symptom(tapped, "kernel", blamed := tapped.wrong.fault.layers, described(kind, tapped.case, blamed))
     if (
         tapped
@@ -103,7 +99,7 @@ def _in_chain(bench: Bench, trial: Trial, kind: str, narrow: bool) -> Symptom | 
         trial = _narrowed(bench, trial)
     layers = working_layers(trial.case)
     # Where the runtime doesn't take the taps, one of the layers may be wrong by itself.
-    together = "fusion" if tapped and tapped.observed else "region"
+    together = "fusion" if is_right_alone or (tapped and tapped.observed) else "region"
     return Symptom(
         trial, together if taps and len(layers) > 1 else "kernel", layers, described(kind, trial.case, layers)
     )

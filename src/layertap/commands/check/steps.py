@@ -55,7 +55,10 @@ def check_live(suspect: Suspect, graph: Graph, subgraph: int, samples: Iterable[
     found = [*judgement.faults, *fusion.faults]
     if not (found and rules.seeks_causes):
         return CheckedGraph(subgraph, judgement, found, fusion, samples)
+    from layertap.probing.company import with_company
+
     faults, unexplained = _explain(found, unsteady(suspect, graph, found))
+    faults = with_company(suspect, graph, faults, rules)
     if rules.seeks_workarounds:
         from layertap.probing.cure import with_workarounds
 

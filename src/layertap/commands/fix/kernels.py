@@ -27,6 +27,7 @@ from layertap.inputs.labels import read_labels
 from layertap.judging.fault import Fault, output_names
 from layertap.judging.observation import Sample
 from layertap.probing.cure import small_case
+from layertap.probing.smallest_case import working_layers
 from layertap.results.check import CheckResult, Finding
 from layertap.results.fix import Change, FixResult
 from layertap.rewrites.apply import Applied
@@ -141,7 +142,13 @@ class _Mender:
         case = small_case(job.suspect, graph, fault, sample, job.rules)
         if case is None:
             return
-        for plan, changes in plans(fault, case.graph, example(case.graph, case.sample), self._allows):
+        values = example(case.graph, case.sample)
+        offered = plans(fault, case.graph, values, self._allows)
+        if fault.kind == "kernel" and len(needed := working_layers(case)) > len(fault.layers):
+            # It shows only after other layers, so the runtime may have fused them in spite of their taps.
+            fused = replace(fault, kind="fusion", layers=needed)
+            offered = itertools.chain(offered, plans(fused, case.graph, values, self._allows))
+        for plan, changes in offered:
             tried = check_live(job.suspect, changes[-1].graph, 0, [case.sample], replace(job.rules, seeks_causes=False))
             is_judged = not any(record.why_unchecked for record in tried.judgement.records.values())
             if is_judged and not (tried.faults or tried.failure or tried.fusion.verdict == "differs"):
