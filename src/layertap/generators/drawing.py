@@ -42,10 +42,10 @@ class Drawing:
         """`usual`, but for one time in three when it is hard."""
         return self.pick(*others) if self.rarely(3) else usual
 
-    def size(self, low: int, high: int, longest: int = 257) -> int:
+    def size(self, low: int, high: int, longest: int = 257, once_in: int = 4) -> int:
         """From `low` to `high`, or now and then a size with a tail. A model has one long one at most."""
         usual = self.whole(low, high)
-        if longest < _TAILS[0] or not self.rarely(4):
+        if longest < _TAILS[0] or not self.rarely(once_in):
             return usual
         tails = [size for size in _TAILS if size <= (min(longest, 33) if self._has_tail else longest)]
         self._has_tail = True

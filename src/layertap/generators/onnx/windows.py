@@ -45,7 +45,8 @@ class Convolution:
 
 
 def convolution(m: Maker, rank: int | None = None) -> Convolution:
-    depth, filters = m.size(1, 5, 257), m.size(1, 5, 129)
+    # Only a model's first layer has as few as five channels.
+    depth, filters = m.size(1, 5, 257, once_in=2), m.size(1, 5, 129)
     # Real models have whole vectors of filters, and kernels have other paths for those.
     filters += -filters % 4 * m.whole(0, 1)
     groups = m.pick(1, 1, 1, 2, "depthwise")
