@@ -194,8 +194,9 @@ class Inquiry:
         """The earlier trouble that it turns out to be, or else itself."""
         for old in (each for each in self.troubles if each.is_like(new.symptom)):
             alike = resembles(old.terms, new.symptom.features) or resembles(new.terms, old.symptom.features)
-            # One operator that skips RELU and skips RELU6 has one fault.
-            if (alike or (old.cause and new.cause)) and not conflict(old.cause, new.cause):
+            # An operator that skips RELU and RELU6 has one fault, unless it does so in different types.
+            alike |= bool(old.cause and new.cause) and old.terms[0] == new.terms[0]
+            if agree(old.cause, new.cause) or (alike and not conflict(old.cause, new.cause)):
                 old.widen(new.wrong, new.right)
                 old.witnesses.add(*new.witnesses.heard)
                 return old
