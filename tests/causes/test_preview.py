@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from convolution import Conv
 
+import layertap as lt
 from layertap.causes.preview import Preview
 from layertap.generators.choices import seeded
-from layertap.generators.onnx import Maker
 from layertap.generators.tflite import Maker as TFLiteMaker
 from layertap.reference import Evaluator
+
+from helpers import run
 
 
 def in_the_last_row(wrong, right):
@@ -35,7 +37,31 @@ def test_a_large_layer_gets_the_cause_that_a_small_one_does(tmp_path, size, caus
     assert conv.finding(tmp_path, mistake(conv)).cause == cause
 
 
+@pytest.mark.parametrize(
+    ("cause", "options"),
+    [
+        ("ignores dilations", 'auto_pad = "SAME_UPPER", strides = [2, 1]'),
+        ("pads on the other side", "pads = [2, 2, 1, 2], strides = [2, 1], dilations = [2, 2]"),
+    ],
+)
+def test_in_onnx(tmp_path, cause, options):
+    onnx_models = pytest.importorskip("onnx_models")
+    x, weights = onnx_models.floats(1, 3, 180, 100), onnx_models.floats(16, 3, 3, 3)
+
+    def model(options):
+        text = f"(float[1,3,180,100] x) => (float[1,16,90,100] y) {{ y = Conv <{options}> (x, w) }}"
+        return onnx_models.save(tmp_path / "m.onnx", text, w=weights)
+
+    np.savez(tmp_path / "dump.npz", x=x, **run(lt.load(model(options)), "reference", {"x": x}))
+    right = model('auto_pad = "SAME_UPPER", strides = [2, 1], dilations = [2, 2]')
+    (finding,) = lt.check(right, observed=tmp_path / "dump.npz").findings
+    assert cause in finding.cause
+
+
 def convolutions():
+    pytest.importorskip("onnx")
+    from layertap.generators.onnx import Maker
+
     for seed in range(160):
         made = Maker("Conv", seeded(seed), "float32")
         yield made.model.case(made.outputs).graph.operations[-1], 2

@@ -26,6 +26,7 @@ from layertap.models import save
 
 from onnx_models import floats, onnx
 from onnx_models import save as save_onnx
+from processes import interruptible
 
 
 def case(shared, name):
@@ -241,8 +242,10 @@ def test_ctrl_c_writes_nothing(resnet, tmp_path):
         "import numpy\ndef load():\n    print(flush=True)\n    return [each[None] for each in numpy.load('x.npy')]\n"
     )
     arguments = ["fix", model, "--float", twin, "--loader", "load.py:load", "-o", "out.tflite", "--target", "60"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-m", "layertap", *arguments], cwd=tmp_path, text=True, **pipes) as process:
+    setting = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "preexec_fn": interruptible}
+    with subprocess.Popen(
+        [sys.executable, "-m", "layertap", *arguments], cwd=tmp_path, text=True, **setting
+    ) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         _, said = process.communicate(timeout=60)

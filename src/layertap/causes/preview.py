@@ -55,13 +55,16 @@ class Preview:
         x, weights = operands[:2]
         if x is None or weights is None or not x.ndim == weights.ndim == self.seen.ndim:
             return None
-        window = _window(layer, x.shape, weights.shape)
-        if (stride := window.strides[0]) < 1:
+        try:
+            window = _window(layer, x.shape, weights.shape)
+            stride = window.strides[0]
+            needed = (_ROWS - 1) * stride + window.extent[0]
+            # SAME padding depends on the height only by what the stride leaves over.
+            rows = stride * math.ceil(needed / stride) + x.shape[self.axis] % stride
+        except (ValueError, KeyError, ZeroDivisionError):
+            # A mistake may give the layer options that make no window.
             return None
-        needed = (_ROWS - 1) * stride + window.extent[0]
-        # SAME padding depends on the height only by what the stride leaves over.
-        rows = stride * math.ceil(needed / stride) + x.shape[self.axis] % stride
-        return _first(x, self.axis, rows) if 2 * rows <= x.shape[self.axis] else None
+        return _first(x, self.axis, rows) if 0 < 2 * rows <= x.shape[self.axis] else None
 
 
 def _window(layer: Layer, data: Sequence[int], weights: Sequence[int]) -> Window:
