@@ -125,9 +125,6 @@ def rounds_data_to_8_bits(layer: Layer) -> Literal["always", "perhaps"] | None:
     """Whether a product with weights of 8 bits or fewer first quantizes its data, which has more, to 8 bits."""
     if layer.operator == "com.microsoft.MatMulNBits":
         return "always" if layer.options.get("accuracy_level") == 4 else "perhaps"
-    if layer.operator == "com.microsoft.DynamicQuantizeMatMul":
-        # The reference quantizes the whole tensor at once, and a kernel may have finer scales.
-        return "perhaps"
     if layer.operator not in _DYNAMIC_PRODUCTS or len(layer.operands) < 2:
         return None
     data, weights = data_of(layer), layer.inputs[1]

@@ -15,6 +15,8 @@ from layertap.reference.allowance import DYNAMIC_RANGE
 from layertap.reference.maths.dynamic import TIE
 
 _NAME = "int8 activations"
+#: The reference gives all its data one scale, and a kernel may have finer ones. A bound would let more than that pass.
+_QUANTIZES_ITSELF = "com.microsoft.DynamicQuantizeMatMul"
 _BLOCKS = (32, 16, 64, 128, 256)
 #: Six standard deviations of an error that is spread evenly up to its bound, in multiples of that bound.
 _SIX_SIGMA = 6 / math.sqrt(3)
@@ -31,7 +33,8 @@ class _Quantized:
 def int8_activations(attempt: Attempt) -> Iterator[Candidate]:
     """Each known way to quantize is replayed. For any other there is only a bound, which an outlier makes useless."""
     rounds = rounds_data_to_8_bits(attempt.layer)
-    data = data_of(attempt.layer) if rounds else None
+    must_be_replayed = attempt.layer.operator == _QUANTIZES_ITSELF
+    data = data_of(attempt.layer) if rounds or must_be_replayed else None
     stored = attempt.stored(data) if data else None
     if data is None or stored is None or not stored.size:
         return
@@ -47,15 +50,19 @@ def int8_activations(attempt: Attempt) -> Iterator[Candidate]:
         replay = attempt.again({data: unrounded_steps(data, quantized.values)})
         if replay is None:
             continue
-        tolerance = replay.allowance + scales
+        tolerance, doubt = replay.allowance + scales, None
         if not attempt.fits(replay, tolerance) and quantized.ties.any():
             # Equal values tie together, and their effects add up.
             ties = min(int(np.count_nonzero(quantized.ties)), expected.exact.terms)
             if (effect := attempt.spread(data, quantized.ties)) is not None:
                 tolerance = tolerance + math.sqrt(ties) * effect
+                if must_be_replayed:
+                    doubt = too_wide(expected, tolerance, _NAME, Errors.of(expected, attempt.error, tolerance))
         if attempt.fits(replay, tolerance):
             allowance = attempt.covering(candidate.allowance, replay, tolerance)
-            yield replace(candidate, allowance=allowance, explains=True, replayed=True)
+            yield replace(candidate, allowance=allowance, explains=True, replayed=True, too_wide=doubt)
+    if must_be_replayed:
+        return
     errors = Errors.of(expected, attempt.error, candidate.allowance + attempt.blur)
     # Float16 spoils every replay, and outputs that share a few terms or a few rows share errors, without a form.
     is_few = min(expected.exact.terms, x.size // max(1, expected.exact.terms)) <= FEW
