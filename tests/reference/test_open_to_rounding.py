@@ -72,3 +72,17 @@ def test_a_dynamic_lstm_may_leave_its_data_unquantized(verdict, tmp_path):
         y = run(lt.load(model), "reference", {"x": x})["y"]
         verdicts.append(verdict(dynamic, x, y, w=w, r=r, s=np.float32([0.01]), z=np.int8([0])))
     assert verdicts == ["ok", "fault"]
+
+
+def test_a_product_of_integers_with_a_float_result_may_be_added_up_in_either(verdict):
+    text = "(uint8[50,40] x) => (float[50,12] y) { y = com.microsoft.MatMulIntegerToFloat(x, w, a, b) }"
+    x, w = np.random.default_rng(0).integers(0, 256, (50, 40)), np.random.default_rng(1).integers(-127, 128, (40, 12))
+    # The first sum is 0, which the same sum of real values misses by a little.
+    x[0], w[:, 0] = np.repeat([7, 21], 20), np.repeat([-3, 1], 20) * 11
+    a, b = np.float32(0.013), np.float32(0.007)
+    as_integers, as_floats = (x @ w).astype("f") * (a * b), (x.astype("f") * a) @ (w.astype("f") * b)
+    verdicts = [
+        verdict(text, x.astype(np.uint8), y, w=w.astype(np.int8), a=a, b=b)
+        for y in (as_integers, as_floats, as_integers * np.float32(1.001))
+    ]
+    assert verdicts == ["ok", "ok", "fault"]

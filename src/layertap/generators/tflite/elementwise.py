@@ -99,6 +99,12 @@ def _pair(m: Maker, low: float | None = None, high: float | None = None, same: b
     return a, m.operand(m.broadcastable(shape), low, high, like=a if same and m.quantized else None)
 
 
+def _activation(m: Maker) -> str:
+    """The format doesn't say what the hyperbolic tangent of an integer is."""
+    name: str = m.pick(*ACTIVATIONS)
+    return "NONE" if name == "TANH" and m.kind in INTEGERS else name
+
+
 @case("ADD SUB MUL", ANY)
 def arithmetic(m: Maker) -> Any:
     m.headroom = 2
@@ -106,12 +112,12 @@ def arithmetic(m: Maker) -> Any:
         m.room_for_products(m.dtype)
     a, b = _pair(m)
     extra = {} if m.operator == "MUL" else {"pot_scale_int16": False}
-    return m.calibrated(*m.pick((a, b), (b, a)), fused_activation_function=m.pick(*ACTIVATIONS), **extra)
+    return m.calibrated(*m.pick((a, b), (b, a)), fused_activation_function=_activation(m), **extra)
 
 
 @case("DIV", ("float32", "int32", "uint8"))
 def divide(m: Maker) -> Any:
-    return m.calibrated(*_pair(m, 0.5, 3), fused_activation_function=m.pick(*ACTIVATIONS))
+    return m.calibrated(*_pair(m, 0.5, 3), fused_activation_function=_activation(m))
 
 
 @case("FLOOR_DIV FLOOR_MOD", ("float32", "int32"))

@@ -36,7 +36,7 @@ def _unpacked(packed: Array, bits: int) -> Array:
     return fields.reshape(*packed.shape[:-1], packed.shape[-1] * (8 // bits))
 
 
-def _dense(x: Array, weights: Array, bias: Array | None) -> Exact:
+def dense(x: Array, weights: Array, bias: Array | None) -> Exact:
     return linear(lambda x, w, b: x @ w + b, x.shape[-1], x, weights, np.zeros(()) if bias is None else bias)
 
 
@@ -58,16 +58,16 @@ def dynamic_quantize_matmul(
 ) -> Exact:
     """A kernel may also leave the data as they are, which is what quantizing them approximates."""
     rounded, weights = through_8_bits(x), real(b, scale, zero)
-    result = _dense(rounded.value, weights, bias)
+    result = dense(rounded.value, weights, bias)
     result.extra = effect_of_ties(x, rounded, weights)
     seen = call.hint(0, result.value.shape)
     if seen is None:
         return result
-    plain = _dense(x, weights, bias)
+    plain = dense(x, weights, bias)
     if np.abs(result.value - seen).sum() <= np.abs(plain.value - seen).sum():
         return result
     # The zero point's share may be taken off only after the sum, whose terms are then larger.
-    return replace(plain, roundoff=lambda: roundoff_of(plain) + roundoff_of(_dense(x, real(b, scale, None), None)))
+    return replace(plain, roundoff=lambda: roundoff_of(plain) + roundoff_of(dense(x, real(b, scale, None), None)))
 
 
 @microsoft("MatMulNBits")
@@ -105,7 +105,7 @@ def matmul_n_bits(
             weights = blocks.reshape(len(codes), -1)[:, :K].T
         else:
             weights = real(codes[:, :K], scales[rows][:, groups[:K]], zeros[rows][:, groups[:K]]).T
-        return _dense(x, weights, None if bias is None else bias[rows])
+        return dense(x, weights, None if bias is None else bias[rows])
 
     return _in_slices(part, K, N)
 
@@ -128,7 +128,7 @@ def matmul_bnb4(
         raise Unknown(f"the reference has no MatMulBnb4 of quant_type {quant_type}")
     codes = _unpacked(packed.reshape(-1, 1), 4)[:, ::-1].reshape(-1)[: N * K]
     weights = (_CODE_BOOKS[quant_type][codes] * np.repeat(largest, block_size)[: N * K]).reshape(N, K)
-    return _dense(x, weights.T if transB else weights, None)
+    return dense(x, weights.T if transB else weights, None)
 
 
 @microsoft("GatherBlockQuantized", raw=True)

@@ -14,7 +14,8 @@ from layertap.reference.maths.chained import added, left_open, moved, multiplied
 from layertap.reference.maths.functions import function, linear, sigmoid, total
 from layertap.reference.onnx.conventions import filled, microsoft
 from layertap.reference.onnx.convolution import WINDOW, average_pool, conv, gemm, global_average_pool
-from layertap.reference.onnx.quantized import real, real_product, requantized
+from layertap.reference.onnx.low_bit import dense
+from layertap.reference.onnx.quantized import by_row, real, requantized
 from layertap.reference.onnx.reductions import softmax_axes
 
 _ACTIVATIONS: dict[str, Callable[..., Array]] = {
@@ -107,9 +108,9 @@ def qgemm(*operands: Any, alpha: float = 1.0, transA: int = 0, transB: int = 0, 
 
 @microsoft("MatMulIntegerToFloat")
 def matmul_integer_to_float(*operands: Any) -> Exact:
+    """A kernel may dequantize first and add up in float, so it has the allowance of any product."""
     a, b, a_scale, b_scale, a_zero, b_zero, bias = filled(operands, 7)
-    y, shift = real_product(a, a_scale, a_zero, b, b_scale, b_zero), np.zeros(()) if bias is None else bias
-    return total(y + shift, y, y, shift)
+    return dense(real(a, by_row(a_scale), by_row(a_zero)), real(b, b_scale, b_zero), bias)
 
 
 def _activated(result: Exact, name: str, parameters: Any) -> Exact:

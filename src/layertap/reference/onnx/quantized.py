@@ -87,18 +87,18 @@ def qlinear_conv(x: Array, *operands: Any, call: Call) -> Exact:
     return requantized(y, y_scale, y_zero, call)
 
 
-def _rows(values: Array | None) -> Array | None:
+def by_row(values: Array | None) -> Array | None:
     """A vector of scales or zero points for the left matrix has one for each row."""
     return values[:, None] if values is not None and values.ndim == 1 else values
 
 
-def real_product(a: Array, a_scale: Any, a_zero: Any, b: Array, b_scale: Any, b_zero: Any) -> Array:
-    return real(a, _rows(a_scale), _rows(a_zero)) @ real(b, b_scale, b_zero)
+def _real_product(a: Array, a_scale: Any, a_zero: Any, b: Array, b_scale: Any, b_zero: Any) -> Array:
+    return real(a, by_row(a_scale), by_row(a_zero)) @ real(b, b_scale, b_zero)
 
 
 @table.kernel("QLinearMatMul")
 def qlinear_matmul(*operands: Any, call: Call) -> Exact:
-    return requantized(real_product(*operands[:6]), operands[6], operands[7], call)
+    return requantized(_real_product(*operands[:6]), operands[6], operands[7], call)
 
 
 @table.kernel("ConvInteger", reads=WINDOW)
@@ -108,4 +108,4 @@ def conv_integer(x: Array, w: Array, x_zero: Array | None = None, w_zero: Array 
 
 @table.kernel("MatMulInteger")
 def matmul_integer(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
-    return real_product(a, None, a_zero, b, None, b_zero).astype(np.int64)
+    return _real_product(a, None, a_zero, b, None, b_zero).astype(np.int64)
