@@ -180,3 +180,27 @@ def test_a_smaller_result_at_the_start_of_the_output(tmp_path):
     y[0, 0] = x.sum()
     cause = finding(tmp_path, save(tmp_path / "m.onnx", text), x=x, y=y).cause
     assert cause == "ignores noop_with_empty_axes=1, and fills only the start of its output"
+
+
+def test_a_sum_of_integers_in_a_float_in_any_order(tmp_path):
+    x = np.random.default_rng(0).integers(2**56, 2**57, (9, 20))
+    y = sum(x.T[::-1] * 1.0).astype(np.int64)
+    model = one_layer("SUM", x, np.int32([1]))
+    found = finding(tmp_path, model, x=x, y=y)
+    assert (found.cause, found.pattern) == ("passes its integers through float64", None)
+    assert finding(tmp_path, model, x=x, y=y + 1).cause is None
+    assert finding(tmp_path, model, x=x, y=y + 2**20).cause is None
+
+
+def test_an_exponent_that_is_taken_for_the_usual_one(tmp_path):
+    x = np.abs(uniform(30))
+    found = finding(tmp_path, one_layer("POW", x, np.float32(4)), x=x, y=x * x)
+    assert found.cause == "uses the exponent 2 instead of 4"
+
+
+def test_a_result_that_wraps_at_16_bits_before_it_is_clamped(tmp_path):
+    x, build = np.arange(-128, 128).astype(np.int8), lt.Builder()
+    data = build.input("x", x.shape, "int8", lt.Quantization(0.7))
+    build.output(build.layer("ADD", data, data, name="y", quantization=lt.Quantization(0.002)))
+    y = (x.astype(int) * 700).astype(np.int16).clip(-128, 127).astype(np.int8)
+    assert "wrap around at 16 bits before it is clamped" in finding(tmp_path, build.graph(), x=x, y=y).cause

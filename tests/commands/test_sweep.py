@@ -38,6 +38,16 @@ def test_healthy_operators_raise_no_alarm(backend):
     assert (result.verdict, result.findings) == ("ok", [])
 
 
+def test_products_that_saturate_without_vnni_are_one_finding_in_all_operators(backend):
+    operators = ["Gemm", "MatMulInteger", "QLinearConv", "com.microsoft.QAttention"]
+    result = lt.sweep(backend("onnxruntime"), operators=operators, probes=500)
+    # With VNNI nothing is wrong.
+    assert len(result.findings) == any(cell.wrong for cell in result.table)
+    for finding in result.findings:
+        assert (finding.operators, "x64quantprecision=1" in finding.workaround) == (operators, True)
+        assert finding.cause.startswith("adds each pair of products in 16 bits")
+
+
 def test_findings_folders_reports_and_known_faults(cli, tmp_path):
     arguments = "sweep", "-b", "litert-ref", "--operators", "matrix_diag,FLOOR", "--probes", 80
     done = cli(*arguments, "-o", "found", "--json", "r.json", "--junit", "r.xml", "--html", "r.html", status=1)

@@ -73,6 +73,7 @@ def test_every_rewrite_of_generated_layers_survives_its_file(tmp_path):
         ("bounded_input", "Tanh Softplus"),
         ("stated_crops", "ConvTranspose"),
         ("quotient_by_floor", "DIV"),
+        ("unit_length", "L2_NORMALIZATION"),
         ("quantized_choice", "com.microsoft.QLinearWhere"),
         ("quantized_as_float", "com.microsoft.QLinearAveragePool com.microsoft.QLinearGlobalAveragePool"),
     ],

@@ -1,21 +1,15 @@
 """Mistakes of an integer kernel's sum, and of rescaling it."""
 
-import math
-
 import numpy as np
 
 from layertap.causes.catalogue import family, rare_family
-from layertap.causes.padding import geometry
 from layertap.causes.roles import slots
 from layertap.causes.trial import Mistakes, Trial
 from layertap.graph import Array
-from layertap.reference.maths.windows import slide
 
 #: A multiplier under this is one that a fixed-point kernel may lose.
 _TINY = 2.0**-13
 _MOST_THRESHOLDS = 6
-#: More pairs of products than this take too long to add up one by one.
-_MOST_PAIRS = 2**24
 
 
 def _wrapped(values: Array, bits: int) -> Array:
@@ -28,7 +22,7 @@ def _by_channel(trial: Trial, values: Array) -> Array | None:
     return values.reshape(-1, *[1] * after) if shape and values.size in (1, shape[-1 - after]) else None
 
 
-def _accumulator_step(trial: Trial) -> Array | None:
+def accumulator_step(trial: Trial) -> Array | None:
     """The real value of 1 in an integer kernel's sum."""
     known = slots(trial)
     if not known:
@@ -46,7 +40,7 @@ def _output_step(trial: Trial) -> float | None:
 
 @family(rank=91)
 def of_short_sums(trial: Trial) -> Mistakes:
-    if (unit := _accumulator_step(trial)) is None:
+    if (unit := accumulator_step(trial)) is None:
         return
     yield "adds up in 16 bits, which wrap around", trial.before_activation(lambda y: _wrapped(y / unit, 16) * unit)
     yield (
@@ -63,20 +57,29 @@ def of_short_sums(trial: Trial) -> Mistakes:
 
 @rare_family(rank=5)
 def of_32_bits(trial: Trial) -> Mistakes:
-    unit, step, exact = _accumulator_step(trial), _output_step(trial), np.asarray(trial.exact.value)
+    unit, exact = accumulator_step(trial), np.asarray(trial.exact.value)
     if unit is not None and np.abs(exact / unit).max(initial=0) >= 2**31:
         yield "adds up in 32 bits, which wrap around", trial.before_activation(lambda y: _wrapped(y / unit, 32) * unit)
         saturated = trial.before_activation(lambda y: np.clip(y / unit, -(2**31), 2**31 - 1) * unit)
         yield "adds up in 32 bits, which saturate", saturated
-    if step and np.abs(exact / step).max(initial=0) >= 2**31:
-        words = "lets its rescaled result wrap around at 32 bits before it is clamped"
-        yield words, trial.before_activation(lambda y: _wrapped(y / step, 32) * step)
+
+
+@rare_family(rank=5)
+def of_late_clamps(trial: Trial) -> Mistakes:
+    """A result that is far out of range may not fit the register in which it is clamped."""
+    if not (step := _output_step(trial)) or (inner := trial.unactivated()) is None:
+        return
+    largest = np.abs(np.asarray(inner.value) / step).max(initial=0)
+    for bits in (32, 16):
+        if largest >= 2 ** (bits - 1) and bits > 8 * np.dtype(trial.output.dtype).itemsize:
+            wrapped = trial.before_activation(lambda y, bits=bits: _wrapped(y / step, bits) * step)  # type: ignore[misc]
+            yield f"lets its rescaled result wrap around at {bits} bits before it is clamped", wrapped
 
 
 @rare_family(rank=6)
 def of_tiny_multipliers(trial: Trial) -> Mistakes:
     """The limit is unknown, so each that sets some channels apart from the rest is tried."""
-    unit, step = _accumulator_step(trial), _output_step(trial)
+    unit, step = accumulator_step(trial), _output_step(trial)
     if unit is None or not step:
         return
     multipliers = unit / step
@@ -88,44 +91,3 @@ def of_tiny_multipliers(trial: Trial) -> Mistakes:
     for limit in tiny[:_MOST_THRESHOLDS]:
         lost = trial.before_activation(lambda y, limit=limit: np.where(multipliers <= limit, 0.0, y))  # type: ignore[misc]
         yield f"lets a multiplier of {limit:.2g} or less underflow to 0, so those channels give the zero point", lost
-
-
-@family(rank=92)
-def of_pairs(trial: Trial) -> Mistakes:
-    """An x86 instruction multiplies unsigned bytes by signed ones, and adds each two products in 16 bits."""
-    operator, (x, weights) = trial.layer.operator, [*trial.stored, None, None][:2]
-    unit = 1.0 if operator in ("MatMulInteger", "ConvInteger") else _accumulator_step(trial)
-    if unit is None or x is None or weights is None or weights.dtype != np.int8 or x.itemsize != 1:
-        return
-    matrices = _as_matrices(trial, x.astype(np.int32) + 128 * (x.dtype == np.int8), weights.astype(np.int32))
-    if matrices is None or matrices[0].size * len(matrices[1]) > 2 * _MOST_PAIRS:
-        return
-    rows, columns = (np.pad(each, [(0, 0)] * (each.ndim - 1) + [(0, each.shape[-1] % 2)]) for each in matrices)
-    lost = np.empty((*rows.shape[:-1], len(columns)))
-    for channel, column in enumerate(columns):
-        pairs = rows[..., ::2] * column[::2] + rows[..., 1::2] * column[1::2]
-        lost[..., channel] = (np.clip(pairs, -(2**15), 2**15 - 1) - pairs).sum(-1)
-    lost = np.moveaxis(lost, -1, 1) if operator.startswith("Conv") else lost
-    if lost.any() and lost.size == np.size(trial.exact.value):
-        words = "adds each pair of products in 16 bits, which saturate, as x86 does without VNNI"
-        yield words, trial.before_activation(lambda y: y + lost.reshape(y.shape) * unit)
-
-
-def _as_matrices(trial: Trial, x: Array, weights: Array) -> tuple[Array, Array] | None:
-    """The data and each channel's weights, with the terms of a sum along the last axis, in the order of memory."""
-    operator, options = trial.layer.operator, trial.layer.options
-    if operator == "FULLY_CONNECTED":
-        return x.reshape(-1, weights.shape[-1]), weights
-    if operator in ("MatMul", "MatMulInteger", "Gemm") and weights.ndim == 2 and not options.get("transA"):
-        return x, weights if options.get("transB") else weights.T
-    found, source = geometry(trial), trial.operands[0]
-    if operator not in ("CONV_2D", "Conv") or found is None or not (source and source.quantization):
-        return None
-    if operator == "Conv":
-        x, weights = np.moveaxis(x, 1, -1), np.moveaxis(weights, 1, -1)
-    products = x.size * weights[..., 0].size / math.prod(found[0].strides)
-    if x.shape[-1] != weights.shape[-1] or products > 4 * _MOST_PAIRS:
-        return None
-    zero = int(source.quantization.zero_point[0]) + 128 * (source.dtype == "int8")
-    patches = np.moveaxis(slide(x, found[0], found[1], zero), x.ndim - 1, -1)
-    return patches.reshape(*patches.shape[: x.ndim - 1], -1), weights.reshape(len(weights), -1)

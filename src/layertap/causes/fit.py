@@ -21,13 +21,17 @@ _MOST_BITS_FOR_A_PLACE = 3
 _FIRST_LOOK, _MOST_LEFT_AT_FIRST = 1021, 0.6
 #: Or by missing them by so many allowances. A mistake may have a wider one of its own, so a small share may be left.
 _FAR, _NEVER_FAR = 10, 0.02
+#: Of a step. Two ways to compute a quantized layer differ by less, and that is no doing of the mistake.
+_UNCHANGED = 0.01
+#: In steps. An allowance above this leaves room for any small mistake that leans the right way.
+_WIDE = 2.5
 
 
 class Test:
     def __init__(self, evidence: Evidence, expected: Expected) -> None:
         self._seen, self._floor = evidence.observed[evidence.tensor], evidence.allowance
         self._shaped = aligned(self._seen, expected.value.shape)
-        self._exact = expected.value
+        self._exact, self._in_steps = expected.value, expected.tensor.quantization is not None
         self.allowance = np.nan_to_num(
             expected.allowance if evidence.allowance is None else evidence.allowance, posinf=np.inf
         )
@@ -114,9 +118,14 @@ class Test:
             return False
         if not np.isfinite(seen[wrong]).all() or not np.isfinite(value[wrong]).all():
             return True
-        touched = wrong | ((value != self._exact) & np.isfinite(value) & np.isfinite(seen) & np.isfinite(self._exact))
-        before, after = (np.sum(np.abs(each[touched] * 1.0 - seen[touched]) ** 2) for each in (self._exact, value))
-        return bool(after <= before / 2)
+        changed = np.abs(value - self._exact) > _UNCHANGED if self._in_steps else value != self._exact
+        touched = wrong | (changed & np.isfinite(value) & np.isfinite(seen) & np.isfinite(self._exact))
+        before, after = (np.abs(each[touched] * 1.0 - seen[touched]) for each in (self._exact, value))
+        if self._in_steps and np.broadcast_to(self.allowance, seen.shape)[touched].min(initial=np.inf) > _WIDE:
+            halvings = np.log2(np.maximum(before, 0.5) / np.maximum(after, 0.5)).sum()
+            if halvings < _LEAST_BITS:
+                return False
+        return bool(np.sum(after**2) <= np.sum(before**2) / 2)
 
 
 def _allowance(guess: Expected) -> Array | None:

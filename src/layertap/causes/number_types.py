@@ -12,9 +12,12 @@ from layertap.reference import FLOAT32, PRECISIONS, Exact, Expected
 LOW_BITS, THROUGH = "keeps its integers in 32 bits", "passes its integers through {}"
 IN_FLOAT32 = "computes float64 in float32"
 #: A runtime that lacks a type makes these in many operators, for one reason.
-RUNTIME_WIDE = frozenset([LOW_BITS, THROUGH.format("float32"), THROUGH.format("float64"), IN_FLOAT32])
+OF_LACKING_TYPES = frozenset([LOW_BITS, THROUGH.format("float32"), THROUGH.format("float64"), IN_FLOAT32])
 #: Fixed-point kernels bring operands of different scales to so many fractional bits.
 _COMMON_BITS = (8,)
+_SUMS = {"SUM", "ReduceSum", "ReduceL1", "ReduceSumSquare", "MatMul", "Gemm", "MatMulInteger", "ConvInteger"}
+#: A sum strays by at most so many roundings of its largest value, times the root of its number of terms.
+_ROUNDINGS = 4
 
 
 def _through(values: Array, dtype: str) -> Array:
@@ -49,6 +52,22 @@ def of_wide_integers(trial: Trial) -> Mistakes:
             )
         if result and (values := np.asarray(result.value)).dtype.kind in "iu":
             yield words, Exact(_through(values, dtype))
+
+
+@rare_family(rank=8)
+def of_sums_in_floats(trial: Trial) -> Mistakes:
+    """The order of the terms is unknown, so any values of a float type will do that its rounding can reach."""
+    exact, seen = np.asarray(trial.exact.value), trial.observed
+    if trial.layer.operator not in _SUMS or exact.dtype.kind not in "iu" or seen is None or seen.shape != exact.shape:
+        return
+    x = np.asarray(trial.real[0])
+    largest, terms = max(np.abs(each * 1.0).max(initial=0) for each in (x, exact)), max(1, x.size // exact.size)
+    for dtype in ("float32", "float64"):
+        reach = _ROUNDINGS * np.sqrt(terms) * np.finfo(dtype).eps * largest
+        is_too_large = largest * np.finfo(dtype).eps > 2
+        if is_too_large and (np.abs(seen * 1.0 - exact) <= reach).all() and np.array_equal(_through(seen, dtype), seen):
+            yield THROUGH.format(dtype), Exact(seen)
+            return
 
 
 @rare_family(rank=8)

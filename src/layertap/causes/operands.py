@@ -11,6 +11,8 @@ from layertap.causes.trial import Mistakes, Trial
 from layertap.graph import Array
 
 _IMAGE_LAYOUTS = {(0, 3, 1, 2): "channels-first", (0, 2, 3, 1): "channels-last"}
+#: Of a variance, of GELU's cube, and of a root.
+_USUAL_EXPONENTS = (2.0, 3.0, 0.5)
 
 
 @family(rank=80)
@@ -31,6 +33,15 @@ def of_parameters(trial: Trial) -> Mistakes:
         for axis in long if len(long) > 1 else ():
             first = np.broadcast_to(np.take(real, [0], axis), real.shape)
             yield f"repeats {of(name)} first slice along axis {axis}", trial.run({slot: first})
+
+
+@family(rank=85)
+def of_exponents(trial: Trial) -> Mistakes:
+    """A fusion may take a formula for one that it knows, without looking at the exponent."""
+    if trial.layer.operator.lower() != "pow" or (own := trial.real[1]) is None or own.size != 1:
+        return
+    for usual in (each for each in _USUAL_EXPONENTS if each != own.item()):
+        yield f"uses the exponent {usual:g} instead of {own.item():g}", trial.run({1: np.full(own.shape, usual)})
 
 
 @family(rank=130)

@@ -52,7 +52,7 @@ def geometry(trial: Trial) -> tuple[Window, Pads, dict[str, Any]] | None:
     operator, options, (x, weights) = trial.layer.operator, trial.layer.options, [*trial.real, None, None][:2]
     if x is None:
         return None
-    if operator in ("Conv", "MaxPool", "AveragePool", "LpPool"):
+    if operator in ("Conv", "ConvInteger", "MaxPool", "AveragePool", "LpPool"):
         size = options.get("kernel_shape") or np.shape(np.asarray(weights))[2:]
         return *onnx_geometry(size, x.shape[2:], options), {"auto_pad": "NOTSET", "pads": ()}
     if operator in ("CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D"):

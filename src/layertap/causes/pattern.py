@@ -110,6 +110,9 @@ def _manner(expected: Expected, seen: Array, allowance: Any, area: Array, wrong:
     free = (y != low) & (y != high)
     if np.unique(y[free & wrong[area]][:4096]).size < 3:
         return
+    if exact.dtype.kind == "i" and np.abs(x).max() > 2**53:
+        # As floats, they have lost the digits in which they differ.
+        return
 
     def fits(guess: Array, slack: Any) -> bool:
         return any(bool((np.abs(y - each) <= slack).all()) for each in (guess, np.clip(guess, low, high)))

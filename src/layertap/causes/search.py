@@ -20,7 +20,7 @@ from layertap.judging.measure import measure
 from layertap.reference import Exact, Expected, Unsupported, sizes
 from layertap.reference.allowance import DOUBLE_ROUNDING_BIAS
 
-_LONGEST_GROUP = 8
+_LONGEST_GROUP = 12
 #: The first of two mistakes leaves less than this share of the squared error. The best few are followed up briefly.
 _MOST_LEFT, _MOST_HALVES, _PATIENCE_FOR_PAIRS = 0.9, 3, 0.3
 #: If more mistakes fit, the values tell only that something is lost.

@@ -96,6 +96,13 @@ class Trial:
         same = real.shape == np.shape(self.exact.value)
         return replace(self.exact, value=real) if same else Exact(real)
 
+    def unactivated(self) -> Exact | None:
+        """The exact result without the fused activation."""
+        if self.layer.options.get(ACTIVATION, "NONE") == "NONE":
+            return self.exact
+        self._inner = self._inner or self.compute(options=self.layer.options | {ACTIVATION: "NONE"})
+        return self._inner
+
     def before_activation(self, change: Callable[[Array], Array]) -> Exact | None:
         """The result changed, and then put through the fused activation."""
         name = self.layer.options.get(ACTIVATION, "NONE")
@@ -103,7 +110,7 @@ class Trial:
             return self.changed(change)
         from layertap.reference.tflite.conventions import activation
 
-        inner = self._inner = self._inner or self.compute(options=self.layer.options | {ACTIVATION: "NONE"})
+        inner = self.unactivated()
         return inner and replace(inner, value=activation(name)(change(inner.value)))
 
     def numbers(self) -> Iterator[tuple[int, Tensor, Array]]:

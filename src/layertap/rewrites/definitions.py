@@ -9,6 +9,7 @@ from layertap.dialects import dialect
 from layertap.dialects.onnx import TYPE_CODES
 from layertap.dialects.quantized import plain
 from layertap.graph import Graph, Tensor, input_layer, output_layer
+from layertap.reference.tflite.reductions import L2_EPSILON
 from layertap.rewrites.site import Made, Site, rewrite
 
 _CLAMPS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_0_TO_1": (0, 1), "RELU_N1_TO_1": (-1, 1)}
@@ -154,6 +155,15 @@ def root_mean_square(site: Site) -> Made:
     )
     root = site.add("Sqrt", site.add("Add", mean, site.filled((), site.options.get("epsilon", 1e-5), x)))
     return site.add("Mul", site.add("Div", x, root), scale)
+
+
+@rewrite(54, "is written out as a quotient by the root of a sum of squares")
+def unit_length(site: Site) -> Made:
+    x = site.inputs[0]
+    if site.operator != "L2_NORMALIZATION" or not x.is_float:
+        return None
+    length = site.add("SQRT", site.add("SUM", site.add("MUL", x, x), [len(site.shape(x)) - 1], keep_dims=True))
+    return site.add("DIV", x, site.add("MAXIMUM", length, site.filled((), L2_EPSILON, x)))
 
 
 @rewrite(46, "is written out as maxima and minima", "alpha|instead")

@@ -4,7 +4,17 @@ from collections.abc import Sequence
 
 from layertap.dialects.alternatives import SIBLINGS
 from layertap.results.sweep import Term
-from layertap.sweeping.sameness import agree, conflict, family, is_one_fusion, is_option, is_runtime_wide, resembles
+from layertap.sweeping.features import TYPE
+from layertap.sweeping.sameness import (
+    agree,
+    conflict,
+    family,
+    is_one_fusion,
+    is_option,
+    is_runtime_wide,
+    lacks_a_type,
+    resembles,
+)
 from layertap.sweeping.trouble import Trouble
 
 #: float32 holds every integer up to this.
@@ -14,29 +24,58 @@ _WHOLE_IN_FLOAT32 = 2**24
 def grouped(troubles: Sequence[Trouble]) -> list[list[Trouble]]:
     """The first of each group is the best understood."""
     groups: list[list[Trouble]] = []
-    for trouble in sorted(troubles, key=lambda each: (len(each.symptom.layers), not each.cause, bool(each.elder))):
-        if group := next((group for group in groups if _is_one_fault(group[0], trouble)), None):
+    for trouble in sorted(troubles, key=_turn):
+        if group := next((group for group in groups if _belongs(trouble, group)), None):
             group.append(trouble)
         else:
             groups.append([trouble])
     return sorted(groups, key=lambda group: min(each.symptom.operators for each in group))
 
 
+def _turn(trouble: Trouble) -> tuple[int, bool, bool, bool]:
+    found = trouble.symptom
+    return len(found.layers), found.kind == "rounding", not trouble.cause, bool(trouble.elder)
+
+
+def joined_by_cure(groups: Sequence[list[Trouble]]) -> list[list[Trouble]]:
+    """A group without a cause joins another that the same narrow setting cures, and first one that has a cause."""
+    joined = {group[0]: list(group) for group in groups}
+    cured = [first for first in joined if first.cure and first.cure.setting.is_narrow]
+    cured.sort(key=lambda each: not each.cause)
+    for first in cured:
+        elder = next(each for each in cured if each.cure == first.cure)
+        if elder is not first and not first.cause:
+            joined[elder] += joined.pop(first)
+    return list(joined.values())
+
+
 def families(trouble: Trouble) -> set[str]:
     return {family(each) for each in trouble.terms[0].values or ()}
 
 
+def _belongs(trouble: Trouble, group: Sequence[Trouble]) -> bool:
+    if (group[0].symptom.kind, trouble.symptom.kind) == ("kernel", "rounding"):
+        return _looks_like_a_bias(trouble, group)
+    return _is_one_fault(group[0], trouble)
+
+
+def _looks_like_a_bias(bias: Trouble, group: Sequence[Trouble]) -> bool:
+    """Where a mistake comes to less than a step, it does. A way of rounding may even fit, but needs no option."""
+    needs_their_option = any(is_option(term) and term in _demands(group[0]) for term in _demands(bias))
+    alike = (each for each in group if each.symptom.operators == bias.symptom.operators)
+    return needs_their_option or (
+        not bias.cause and any(resembles(each.terms, bias.symptom.features) for each in alike)
+    )
+
+
 def _is_one_fault(a: Trouble, b: Trouble) -> bool:
     first, second = a.symptom, b.symptom
-    if (first.kind, second.kind, first.operators) == ("kernel", "rounding", second.operators) and not b.cause:
-        # Where the same mistake comes to less than a step, it looks like a bias.
-        return resembles(a.terms, second.features)
     if (first.kind, first.layers[0].format) != (second.kind, second.layers[0].format) or conflict(a.cause, b.cause):
         return False
     if (a.elder or a) is (b.elder or b):
         return True
     if is_runtime_wide(a.cause):
-        return agree(a.cause, b.cause) or (families(a) >= families(b) and _needs_large_integers(b))
+        return agree(a.cause, b.cause) or (lacks_a_type(a.cause) and _needs_a_wide_type(b, families(a)))
     if len(first.layers) > 1 or len(second.layers) > 1:
         return is_one_fusion(first.operators, a.cause, second.operators, b.cause)
     own, other = _demands(a), _demands(b)
@@ -57,10 +96,11 @@ def _demands(trouble: Trouble) -> list[Term]:
     return [term for term in trouble.terms[1:] if term.firm and not term.is_a_lack]
 
 
-def _needs_large_integers(trouble: Trouble) -> bool:
-    """Whether it has no cause of its own, and shows only on integers that float32 can't hold."""
-    sizes = ([value for name, value in probe.soft.items() if name.endswith("of size {}")] for probe in trouble.wrong)
-    is_integer = all("int" in kind for kind in trouble.terms[0].values or ())
-    return (
-        is_integer and not trouble.cause and all(max(map(float, each), default=0) > _WHOLE_IN_FLOAT32 for each in sizes)
-    )
+def _needs_a_wide_type(trouble: Trouble, lacking: set[str]) -> bool:
+    """Whether it has no cause of its own, and shows only on integers that float32 can't hold, or in float64 too."""
+    integers = [probe for probe in trouble.wrong if probe.get(TYPE) != "float64"]
+    sizes = ([value for name, value in probe.soft.items() if name.endswith("of size {}")] for probe in integers)
+    kinds = {str(probe.get(TYPE)) for probe in integers}
+    is_theirs = bool(kinds) and all("int" in kind and family(kind) in lacking for kind in kinds)
+    are_large = all(max(map(float, each), default=0) > _WHOLE_IN_FLOAT32 for each in sizes)
+    return is_theirs and are_large and not trouble.cause

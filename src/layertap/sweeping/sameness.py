@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from layertap.causes.number_types import RUNTIME_WIDE
+from layertap.causes.number_types import OF_LACKING_TYPES
+from layertap.causes.pairs import IN_7_BITS, IN_PAIRS
 from layertap.results.sweep import Term
 from layertap.sweeping.condition import holds
 from layertap.sweeping.features import TYPE, Features
@@ -40,7 +41,12 @@ def agree(a: str | None, b: str | None) -> bool:
 
 
 def is_runtime_wide(cause: str | None) -> bool:
-    return not RUNTIME_WIDE.isdisjoint(mistakes(cause))
+    """Whether a runtime makes that mistake in many operators, for one reason."""
+    return lacks_a_type(cause) or not {IN_PAIRS, IN_7_BITS}.isdisjoint(mistakes(cause))
+
+
+def lacks_a_type(cause: str | None) -> bool:
+    return not OF_LACKING_TYPES.isdisjoint(mistakes(cause))
 
 
 def conflict(a: str | None, b: str | None) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from layertap.probing.workarounds import Workaround
 from layertap.results.sweep import Term
 from layertap.sweeping.condition import holds, learn
 from layertap.sweeping.features import Features
@@ -29,6 +30,8 @@ class Trouble:
     looks: int = 0
     #: The trouble of another operator that has the same cause, and whose condition it takes over.
     elder: "Trouble | None" = None
+    #: A setting of the runtime under which its smallest probe is right.
+    cure: Workaround | None = None
 
     @property
     def cause(self) -> str | None:

@@ -34,9 +34,8 @@ def without_passes(options: dict[str, str], passes: list[str]) -> Alternative:
 def alternatives(options: dict[str, str]) -> list[Alternative]:
     found = []
     if _EXACT_INTEGERS not in options:
-        found.append(
-            Alternative(((_EXACT_INTEGERS, "1"),), code=f"options.add_session_config_entry({_EXACT_INTEGERS!r}, '1')")
-        )
+        code = f"options.add_session_config_entry({_EXACT_INTEGERS!r}, '1')"
+        found.append(Alternative(((_EXACT_INTEGERS, "1"),), code=code, is_narrow=True))
     lower = list(LEVELS)[: list(LEVELS).index(options.get("level", "all"))]
     for level in reversed(lower):
         code = f"options.graph_optimization_level = ort.GraphOptimizationLevel.{LEVELS[level]}"

@@ -19,6 +19,8 @@ class Alternative:
     code: str | None = None
     #: Whether it leaves out optimizer passes, so that one of those is to blame.
     skips_passes: bool = False
+    #: Whether it changes so little that all that it cures is one fault.
+    is_narrow: bool = False
 
     @property
     def options(self) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """`sweep`: probe, look into what failed, and again until the time is up."""
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Sequence
@@ -61,9 +62,7 @@ def sweep(backend: str | Backend, **options: Any) -> SweepResult:
         inquiry = Inquiry(Bench(backend, chosen.backend_options or {}), ledger, chosen.seed)
         prober = Prober(inquiry.bench, ledger, chosen, model, time.monotonic())
         _run(prober, inquiry, result)
-        found = findings(inquiry.troubles, earlier)
-        if not (result.failure or result.interrupted):
-            _seek_workarounds(result, inquiry.bench, found)
+        found = findings(inquiry.troubles, earlier, functools.partial(_seek_cures, result, inquiry.bench))
         _assemble(result, prober, inquiry, [finding for finding, _ in found])
         if chosen.output is not None and not result.failure:
             _write_folders(
@@ -104,19 +103,19 @@ def _run(prober: Prober, inquiry: Inquiry, result: SweepResult) -> None:
         result.failure = Failure("crashed", str(error))
 
 
-def _seek_workarounds(result: SweepResult, bench: Bench, found: Sequence[tuple[SweepFinding, Trouble]]) -> None:
+def _seek_cures(result: SweepResult, bench: Bench, troubles: Sequence[Trouble]) -> None:
     """Among the runtime's own settings. That another runtime is right is no news to one who sweeps this one."""
+    if result.failure or result.interrupted:
+        return
     try:
-        for finding, trouble in (each for each in found if each[1].symptom.trial.wrong):
+        for trouble in (each for each in troubles if each.symptom.trial.wrong):
             case = trouble.symptom.trial.case
 
             def cures(setting: Alternative, case: Case = case) -> bool:
                 other = replace(bench, options={**bench.options, **setting.options})
                 return not setting.backend and other.alone(case).status == "right"
 
-            if cure := next(workarounds(bench.backend, bench.options, case.graph, cures), None):
-                finding.optimizers = list(cure.optimizers)
-                finding.workaround, finding.workaround_code = cure.setting.flags, cure.setting.code
+            trouble.cure = next(workarounds(bench.backend, bench.options, case.graph, cures), None)
     except KeyboardInterrupt:
         result.interrupted = True
 

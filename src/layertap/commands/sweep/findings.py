@@ -1,24 +1,30 @@
 """Troubles as findings, and which of them an earlier sweep had."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from layertap.dialects import dialect
 from layertap.graph import Layer
 from layertap.results.sweep import SweepFinding, SweepResult
 from layertap.sweeping.condition import holds, learn
-from layertap.sweeping.grouping import families, grouped
+from layertap.sweeping.grouping import families, grouped, joined_by_cure
 from layertap.sweeping.sameness import agree, conflict, family, is_one_fusion, is_runtime_wide, resembles
 from layertap.sweeping.trouble import Trouble
 
 _MOST_OPERANDS = 4
 
 
-def findings(troubles: Sequence[Trouble], earlier: SweepResult | None) -> list[tuple[SweepFinding, Trouble]]:
+def findings(
+    troubles: Sequence[Trouble], earlier: SweepResult | None, seek_cures: Callable[[list[Trouble]], None]
+) -> list[tuple[SweepFinding, Trouble]]:
     """Each with the trouble whose probe shows it. New ones come first."""
     known = [trouble for trouble in troubles if earlier and _is_known(trouble, earlier)]
     old = grouped(known)
     new = grouped([trouble for trouble in troubles if trouble not in known])
+    seek_cures([group[0] for group in (*new, *old)])
+    joined = joined_by_cure([*new, *old])
+    old = [group for group in joined if group[0] in known]
+    new = [group for group in joined if group[0] not in known]
     return [(replace(_finding(group), known=group in old), group[0]) for group in (*new, *old)]
 
 
@@ -69,6 +75,9 @@ def _finding(group: Sequence[Trouble]) -> SweepFinding:
         "; ".join(map(_in_words, found.layers)),
         layers=sorted(index for each in group for index in each.layers),
         terms=terms,
+        optimizers=list(first.cure.optimizers) if first.cure else [],
+        workaround=first.cure.setting.flags if first.cure else None,
+        workaround_code=first.cure.setting.code if first.cure else None,
     )
 
 

@@ -12,7 +12,7 @@ from layertap.reference.maths import functions, selection
 from layertap.reference.maths.functions import averaged, linear
 from layertap.reference.tflite.conventions import table
 
-_L2_EPSILON = 1e-6
+L2_EPSILON = 1e-6
 _EXP_TABLE_END = 10.0
 
 
@@ -101,7 +101,7 @@ def log_softmax(x: Array) -> Exact:
 
 @table.kernel("L2_NORMALIZATION")
 def l2_normalization(x: Array) -> Exact:
-    y = x / np.maximum(np.sqrt((x * x).sum(-1, keepdims=True)), _L2_EPSILON)
+    y = x / np.maximum(np.sqrt((x * x).sum(-1, keepdims=True)), L2_EPSILON)
     return Exact(y, lambda: for_sum(x.shape[-1], np.abs(y)) + for_product(y))
 
 
