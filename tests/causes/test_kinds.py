@@ -1,5 +1,7 @@
 """The wider kinds of mistake, each made with plain NumPy, at other sizes than any recorded fault has."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from convolution import Conv
@@ -204,3 +206,23 @@ def test_a_result_that_wraps_at_16_bits_before_it_is_clamped(tmp_path):
     build.output(build.layer("ADD", data, data, name="y", quantization=lt.Quantization(0.002)))
     y = (x.astype(int) * 700).astype(np.int16).clip(-128, 127).astype(np.int8)
     assert "wrap around at 16 bits before it is clamped" in finding(tmp_path, build.graph(), x=x, y=y).cause
+
+
+def test_a_mistake_that_would_make_a_huge_output_is_not_computed(tmp_path):
+    """With its aspect ratio kept, this resize would have 80 million elements."""
+    save = pytest.importorskip("onnx_models").save
+    text = '(float[1,1,1,1] x) => (float[1,1,1,95] y) { y = Resize <mode = "linear"> (x, , , sizes) }'
+    model = save(tmp_path / "m.onnx", text, 19, sizes=np.int64([1, 1, 1, 95]))
+    tracemalloc.start()
+    try:
+        found = finding(tmp_path, model, x=uniform(1, 1, 1, 1), y=uniform(1, 1, 1, 95) + 5)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert found.cause is None and peak < 100e6
+
+
+def test_a_window_of_one_channel_that_lacks_its_last(tmp_path):
+    x = uniform(1, 3, 3, 5)
+    model = one_layer("LOCAL_RESPONSE_NORMALIZATION", x, radius=0, bias=4.0, alpha=0.5, beta=0.5)
+    assert "leaves the last channel out of its window" in finding(tmp_path, model, x=x, y=x / 2).cause

@@ -109,7 +109,7 @@ def of_slices(trial: Trial) -> Mistakes:
         yield "takes only the first element along the axes that it isn't given", trial.giving(first)
 
 
-@family(rank=45)
+@family(rank=38)
 def of_channel_windows(trial: Trial) -> Mistakes:
     options, x = trial.layer.options, trial.real[0] if trial.real else None
     if x is None or trial.layer.operator not in ("LOCAL_RESPONSE_NORMALIZATION", "LRN"):

@@ -12,7 +12,7 @@ from layertap.dialects.onnx_qdq import DEQUANTIZE, group_of
 from layertap.dialects.quantized import plain
 from layertap.graph import Array, Layer, Tensor, ancestors
 from layertap.judging.regions import Replay
-from layertap.reference import Exact, Expected, Unsupported
+from layertap.reference import Exact, Expected, Unsupported, sizes
 from layertap.reference.tables import table
 
 #: Each mistake in words that follow the layer's name, with the result that it gives; None if it can't be made here.
@@ -40,10 +40,10 @@ class Trial:
             for tensor, own in zip(self.operands, self.layer.inputs, strict=True)
             if own and (own.constant or (own in producers and _folds(own, producers)))
         }
-        exact = self.compute()
-        if exact is None:
+        if (expected := self._expected(self.layer, self.real, seen)) is None:
             raise Unsupported("it can't be computed again")
-        self.exact = exact
+        self.exact = expected.exact
+        self._latest = self.exact, self.layer, self.real
         self._inner: Exact | None = None
         #: With one, `run` gives None for a mistake that it rules out.
         self.preview: Preview | None = None
@@ -58,7 +58,10 @@ class Trial:
     def compute(self, real: Mapping[int, Array | None] | None = None, **changes: Any) -> Exact | None:
         """As `run`, for a result that is only a step on the way to a mistake's."""
         layer, operands = self.layer.copy(**changes), self._operands(real or {})
-        if (expected := self._expected(layer, operands, self._seen)) is None:
+        # Under another option, a resize may ask for any size.
+        with sizes.in_step_with(each for each in (*self.real, self.exact.value) if isinstance(each, np.ndarray)):
+            expected = self._expected(layer, operands, self._seen)
+        if expected is None:
             return None
         self._latest = expected.exact, layer, operands
         return expected.exact

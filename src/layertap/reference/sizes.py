@@ -22,7 +22,7 @@ _vouched: ContextVar[int] = ContextVar("vouched", default=limits.ELEMENTS)
 
 @contextlib.contextmanager
 def in_step_with(arrays: Iterable[Array]) -> Iterator[None]:
-    """No runtime has run a model that comes with a dump, so only the dump vouches for its sizes."""
+    """For layers that no runtime has run, as beside a dump or under a mistake: only these arrays vouch for sizes."""
     token = _vouched.set(max((each.size for each in arrays), default=0))
     try:
         yield
