@@ -48,6 +48,11 @@ def test_products_that_saturate_without_vnni_are_one_finding_in_all_operators(ba
         assert finding.cause.startswith("adds each pair of products in 16 bits")
 
 
+def test_a_skipped_activation_is_one_finding_also_where_it_comes_to_less_than_a_step():
+    result = lt.sweep("litert-ref", operators="SUB,AVERAGE_POOL_2D", seed=71, probes=1500)
+    assert [finding.cause for finding in result.findings] == ["skips the fused activation TANH"]
+
+
 def test_findings_folders_reports_and_known_faults(cli, tmp_path):
     arguments = "sweep", "-b", "litert-ref", "--operators", "matrix_diag,FLOOR", "--probes", 80
     done = cli(*arguments, "-o", "found", "--json", "r.json", "--junit", "r.xml", "--html", "r.html", status=1)

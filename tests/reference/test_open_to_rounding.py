@@ -86,3 +86,26 @@ def test_a_product_of_integers_with_a_float_result_may_be_added_up_in_either(ver
         for y in (as_integers, as_floats, as_integers * np.float32(1.001))
     ]
     assert verdicts == ["ok", "ok", "fault"]
+
+
+def test_a_ratio_that_float32_cannot_hold_may_carry_the_middle_to_the_cell_before(verdict):
+    text = """(float[3] x) => (float[1] y) {
+        y = Resize <coordinate_transformation_mode = "half_pixel_symmetric", nearest_mode = "floor"> (x, , , sizes) }"""
+    x = np.float32([2, 3, 5])
+    assert [verdict(text, x, x[[at]], sizes=np.int64([1])) for at in range(3)] == ["ok", "ok", "fault"]
+
+
+def test_a_dynamic_range_channel_that_is_nearly_all_bias_may_be_rounded_to_float16(tmp_path):
+    generator, build = np.random.default_rng(0), lt.Builder()
+    x, w = generator.uniform(-4, 4, (40, 16)).astype("f"), generator.integers(-127, 128, (6, 16)).astype(np.int8)
+    scales, bias = np.float32([1e-7, *[0.004] * 5]), np.full(6, 0.8983, "f")
+    weights = build.constant(w, quantization=lt.Quantization(scales, axis=0))
+    build.output(build.layer("FULLY_CONNECTED", build.input("x", x.shape), weights, bias, name="y"))
+    steps = np.abs(x).max(1, keepdims=True) / 127
+
+    def verdict(factors):
+        y = (np.rint(x / steps) * steps @ w.T * scales + bias) * factors
+        np.savez(tmp_path / "dump.npz", x=x, y=y.astype(np.float16).astype("f"))
+        return lt.check(build.graph(), observed=tmp_path / "dump.npz").verdict
+
+    assert [verdict(factors) for factors in (1, [1.02, 1, 1, 1, 1, 1], 1.05)] == ["ok", "fault", "fault"]

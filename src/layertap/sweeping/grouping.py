@@ -60,12 +60,11 @@ def _belongs(trouble: Trouble, group: Sequence[Trouble]) -> bool:
 
 
 def _looks_like_a_bias(bias: Trouble, group: Sequence[Trouble]) -> bool:
-    """Where a mistake comes to less than a step, it does. A way of rounding may even fit, but needs no option."""
-    needs_their_option = any(is_option(term) and term in _demands(group[0]) for term in _demands(bias))
-    alike = (each for each in group if each.symptom.operators == bias.symptom.operators)
-    return needs_their_option or (
-        not bias.cause and any(resembles(each.terms, bias.symptom.features) for each in alike)
-    )
+    """A mistake does where it comes to less than a step. A way of rounding may even fit, but that needs no option."""
+    alike = [each for each in group if each.symptom.operators == bias.symptom.operators]
+    if alike and any(is_option(term) and term in _demands(group[0]) for term in _demands(bias)):
+        return True
+    return not bias.cause and any(resembles(each.terms, bias.symptom.features) for each in alike)
 
 
 def _is_one_fault(a: Trouble, b: Trouble) -> bool:

@@ -10,6 +10,7 @@ from layertap.dialects.quantized import data_of, rounds_data_to_8_bits
 from layertap.graph import Array, Quantization
 from layertap.judging.arithmetics.attempt import Attempt, Candidate, arithmetic, unrounded_steps
 from layertap.judging.arithmetics.noise import FEW, Errors, too_wide
+from layertap.judging.short_types import holds_values_of
 from layertap.reference import PRECISIONS
 from layertap.reference.allowance import DYNAMIC_RANGE
 from layertap.reference.maths.dynamic import TIE
@@ -42,15 +43,15 @@ def int8_activations(attempt: Attempt) -> Iterator[Candidate]:
     spread = attempt.spread(data, DYNAMIC_RANGE * np.abs(x).max() * (x != 0))
     if spread is None:
         return
-    scales = _of_short_scales(attempt)
-    bound = _SIX_SIGMA * spread + scales
+    others = _of_short_scales(attempt) + _of_float16(attempt)
+    bound = _SIX_SIGMA * spread + others
     asked_for = rounds == "always"
     candidate = Candidate(_NAME, expected, expected.allowance + bound, False, presumed=asked_for, asked_for=asked_for)
     for quantized in _quantizations(x, expected.exact.terms):
         replay = attempt.again({data: unrounded_steps(data, quantized.values)})
         if replay is None:
             continue
-        tolerance, doubt = replay.allowance + scales, None
+        tolerance, doubt = replay.allowance + others, None
         if not attempt.fits(replay, tolerance) and quantized.ties.any():
             # Equal values tie together, and their effects add up.
             ties = min(int(np.count_nonzero(quantized.ties)), expected.exact.terms)
@@ -79,6 +80,17 @@ def _of_short_scales(attempt: Attempt) -> Array | float:
     if not (quantization and quantization.block and rss):
         return 0.0
     return PRECISIONS["bfloat16"].unit * (_SIX_SIGMA * rss() + np.abs(attempt.expected.value))
+
+
+def _of_float16(attempt: Attempt) -> Array | float:
+    """In a channel that is nearly all bias, rounding that bias or the result costs more than quantizing the data."""
+    if attempt.tensor.dtype != "float32":
+        return 0.0
+    half = PRECISIONS["float16"]
+    is_known = attempt.expects(half.name) or half.name in attempt.shown
+    is_half = is_known or (not attempt.is_dead and holds_values_of(half, attempt.seen, attempt.blur))
+    result = attempt.again({}, half) if is_half else None
+    return np.nan_to_num(result.allowance, posinf=0) if result else 0.0
 
 
 def _quantizations(x: Array, terms: int) -> Iterator[_Quantized]:

@@ -139,7 +139,8 @@ def resize_(
             outside = outside | _along((rounded < 0) | (rounded > source - 1), axis, x.ndim)
         if mode == "nearest":
             pick = _ROUNDINGS[("floor" if scale >= 1 else "ceil") if old else nearest_mode]
-            is_rounded = (at != rounded) | (placing == "half_pixel_symmetric" and target != scale * source)
+            is_whole = target == float(np.float32(scale)) * source
+            is_rounded = (at != rounded) | (placing == "half_pixel_symmetric" and not is_whole)
             if (stepped := _stepped(placing, source, target, scale)) is not None:
                 is_rounded |= at != stepped
             choices[axis] = _cells(pick, at, is_rounded * _POSITION_ERROR * source)

@@ -48,8 +48,9 @@ def _outcome(result: FixResult) -> str:
 
 
 def _changes(changes: list[Change], every_change: bool) -> Iterator[str]:
-    kinds = ", ".join(f"{amount} {kind}" for kind, amount in Counter(each.kind for each in changes).items())
-    yield f"{count(len(changes), 'change')}: {kinds}."
+    amounts = Counter(each.kind for each in changes)
+    kinds = ", ".join(f"{amount} {kind}" for kind, amount in amounts.items())
+    yield count(len(changes), "change") + (":" if set(amounts) == {"rewrite"} else f": {kinds}.")
     for change in changes if every_change else changes[:_MOST_CHANGES]:
         where = f"layer {change.layers[0]} {plain(change.operators[0])}" if change.layers else "the input"
         others = f" and {len(change.tensors) - 1} more" if len(change.tensors) > 1 else ""
