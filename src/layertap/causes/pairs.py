@@ -15,6 +15,7 @@ from layertap.causes.trial import Mistakes, Trial
 from layertap.graph import Array
 from layertap.reference.maths.dynamic import through_8_bits
 from layertap.reference.maths.windows import slide
+from layertap.reference.onnx.quantized import by_row
 
 IN_PAIRS = "adds each pair of products in 16 bits, which saturate, as x86 does without VNNI"
 IN_7_BITS = "rounds its weights to 7 bits, so that pairs of products can't saturate"
@@ -68,7 +69,7 @@ def _operands(trial: Trial) -> _Operands | None:
     if operator in ("MatMulInteger", "ConvInteger"):
         zero, unit = 0 if third is None else int(third.flat[0]), 1.0
     elif operator == "com.microsoft.MatMulIntegerToFloat":
-        zero, unit = 0, np.asarray(third, np.float64) * np.asarray(fourth, np.float64)
+        zero, unit = 0, np.asarray(by_row(third), np.float64) * np.asarray(fourth, np.float64)
     else:
         quantization = trial.operands[0] and trial.operands[0].quantization
         zero, unit = int(quantization.zero_point.flat[0]) if quantization else 0, accumulator_step(trial)
