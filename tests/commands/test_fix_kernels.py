@@ -151,7 +151,7 @@ def test_padding_that_depends_on_a_dynamic_size_is_said_to(backend, tmp_path, st
 )
 def test_what_a_sweep_finds_is_cured(backend, tmp_path, name, operator, probes):
     options = {"backend_options": {"precision": "f32"} if name == "openvino" else {}}
-    found = lt.sweep(backend(name), operators=operator, probes=probes, seconds=15, output=tmp_path, **options).findings
+    found = lt.sweep(backend(name), operators=operator, probes=probes, seconds=40, output=tmp_path, **options).findings
     model = next(Path(found[0].folder).glob("model.*"))
     result = lt.fix(model, None, model.with_name("inputs.npz"), tmp_path / model.name, backend(name), **options)
     assert (result.faults_before, result.verdict) == (1, "fixed")

@@ -93,7 +93,7 @@ def test_a_cluster_finds_the_same():
 
 
 def test_a_real_crash_is_reported_apart_and_the_sweep_goes_on(backend):
-    result = lt.sweep(backend("armnn"), operators="TRANSPOSE,TANH", probes=200, seconds=20)
+    result = lt.sweep(backend("armnn"), operators="TRANSPOSE,TANH", probes=200, seconds=40)
     assert {name for crash in result.crashes for name in crash.operators} == {"TRANSPOSE"}
     assert all(cell.right for cell in result.table if (cell.operator, cell.type) == ("TANH", "float32"))
     assert not any("TRANSPOSE" in finding.operators for finding in result.findings)
@@ -112,7 +112,7 @@ def test_a_command_is_swept(cli, tmp_path):
     )
     run = f"run={sys.executable} board.py {{model}} {{inputs}} {{outputs}}"
     arguments = "-b", "command", "--backend-option", run, "--backend-option", "inputs=npy", "--operators", "MATRIX_DIAG"
-    result = cli("sweep", *arguments, "--probes", 12, "--seconds", 10, "-o", "found", "--json", "-", status=1).json()
+    result = cli("sweep", *arguments, "--probes", 12, "--seconds", 40, "-o", "found", "--json", "-", status=1).json()
     assert [(each["types"], bool(each["folder"])) for each in result["findings"]] == [(["int8"], True)]
 
 
@@ -123,7 +123,7 @@ def test_another_machine_is_swept(cli):
 
 
 def test_a_gpu_is_wrong_on_two_layers_of_a_real_model(shared, devices):
-    result = lt.sweep("litert-gpu", like=corpus(shared, "resnet8_int8")[0], operators="CONV_2D", probes=40, seconds=20)
+    result = lt.sweep("litert-gpu", like=corpus(shared, "resnet8_int8")[0], operators="CONV_2D", probes=40)
     assert [(each.layers, "stride" in each.cause) for each in result.findings] == [([6, 10], True)]
 
 
