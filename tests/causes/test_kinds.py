@@ -21,6 +21,14 @@ def one_layer(operator, x, *constants, **options):
     return build.graph()
 
 
+def with_its_memory(work):
+    tracemalloc.start()
+    try:
+        return work(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def only(cells, wrong, right):
     right[cells] = wrong[cells]
     return right
@@ -213,13 +221,15 @@ def test_a_mistake_that_would_make_a_huge_output_is_not_computed(tmp_path):
     save = pytest.importorskip("onnx_models").save
     text = '(float[1,1,1,1] x) => (float[1,1,1,95] y) { y = Resize <mode = "linear"> (x, , , sizes) }'
     model = save(tmp_path / "m.onnx", text, 19, sizes=np.int64([1, 1, 1, 95]))
-    tracemalloc.start()
-    try:
-        found = finding(tmp_path, model, x=uniform(1, 1, 1, 1), y=uniform(1, 1, 1, 95) + 5)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    found, peak = with_its_memory(lambda: finding(tmp_path, model, x=uniform(1, 1, 1, 1), y=uniform(1, 1, 1, 95) + 5))
     assert found.cause is None and peak < 100e6
+
+
+def test_a_vast_output_gets_its_cause_in_little_more_memory_than_it_takes(tmp_path):
+    x, y = uniform(1, 1, 40), np.zeros((400, 400, 40), np.float32)
+    y[0, 0] = -x
+    found, peak = with_its_memory(lambda: finding(tmp_path, one_layer("NEG", x), x=x, y=y))
+    assert "makes its output too large" in found.cause and peak < 4 * y.nbytes
 
 
 def test_a_window_of_one_channel_that_lacks_its_last(tmp_path):

@@ -25,6 +25,8 @@ _FAR, _NEVER_FAR = 10, 0.02
 _UNCHANGED = 0.01
 #: In steps. An allowance above this leaves room for any small mistake that leans the right way.
 _WIDE = 2.5
+#: An output of the wrong shape may be vast, and so many of its values have all the bits that are asked for.
+_ENOUGH_VALUES = 4096
 
 
 class Test:
@@ -146,7 +148,8 @@ def _bits(expected: Expected, seen: Array, wrong: Array | None, allowance: Any) 
     """Roughly how hard the wrong values are to guess. Saturated ones and zeros are easy; a constant says nothing."""
     if not seen.size or ((seen == seen.flat[0]).all() and seen.size > 1):
         return 0
-    tensor, values = expected.tensor, seen.ravel() if wrong is None else seen.reshape(wrong.shape)[wrong]
+    tensor = expected.tensor
+    values = seen.ravel()[:_ENOUGH_VALUES] if wrong is None else seen.reshape(wrong.shape)[wrong]
     if tensor.quantization:
         easy = np.isin(values, limits(tensor.dtype))
     else:
