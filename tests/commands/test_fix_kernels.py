@@ -139,6 +139,29 @@ def test_padding_that_depends_on_a_dynamic_size_is_said_to(backend, tmp_path, st
     assert np.array_equal(right, seen) == is_general
 
 
+def test_fused_transformer_layers_are_written_out_for_texts_of_any_length(backend, tmp_path):
+    """OpenVINO turns a whole head where only a part should, and ignores `mask_filter_value`."""
+    onnx_models = pytest.importorskip("onnx_models")
+    text = """(float[b,n,16] x, int64[1] first, int32[b] lengths) => (float[b,n,16] y) {
+        turned = com.microsoft.RotaryEmbedding <num_heads = 2, rotary_embedding_dim = 4, interleaved = 0>
+            (x, first, cos, sin)
+        y = com.microsoft.Attention <num_heads = 2, mask_filter_value = -2.0> (turned, weights, bias, lengths)
+    }"""
+    angles = onnx_models.floats(30, 2) * 4
+    projection = {"weights": onnx_models.floats(16, 48), "bias": onnx_models.floats(48)}
+    model = onnx_models.save(tmp_path / "m.onnx", text, cos=np.cos(angles), sin=np.sin(angles), **projection)
+
+    def feeds(batch, tokens):
+        lengths = np.int32(tokens - 2 - np.arange(batch))
+        return {"x": onnx_models.floats(batch, tokens, 16), "first": np.int64([3]), "lengths": lengths}
+
+    options = {"backend_options": {"precision": "f32"}}
+    result = lt.fix(model, None, feeds(1, 5), tmp_path / "out.onnx", backend("openvino"), **options)
+    assert (result.faults_before, result.verdict) == (2, "fixed") and not result.interface_changes
+    right, seen = (run(lt.load(each), "onnxruntime", feeds(3, 9))["y"] for each in (model, result.output))
+    np.testing.assert_allclose(seen, right, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("name", "operator", "probes"),
     [

@@ -166,6 +166,18 @@ def unit_length(site: Site) -> Made:
     return site.add("DIV", x, site.add("MAXIMUM", length, site.filled((), L2_EPSILON, x)))
 
 
+@rewrite(54, "is written out as a quotient by a norm")
+def quotient_by_norm(site: Site) -> Made:
+    if site.operator != "LpNormalization":
+        return None
+    x, axis, reduction = site.inputs[0], site.options.get("axis", -1), f"ReduceL{site.options.get('p', 2)}"
+    norm = site.add(reduction, x, [axis]) if site.opset >= 18 else site.add(reduction, x, axes=(axis,))
+    zero = site.filled((), 0, x)
+    return site.add(
+        "Where", site.add("Greater", norm, zero, dtype="bool"), site.add("Div", x, norm), zero, dtype=x.dtype
+    )
+
+
 @rewrite(46, "is written out as maxima and minima", "alpha|instead")
 def piecewise(site: Site) -> Made:
     x = site.inputs[0]

@@ -96,3 +96,17 @@ def index_as_vector(site: Site) -> Made:
         return None
     (y,) = site.again([x, site.add("Reshape", index, [1]), *site.inputs[2:]])
     return site.add("Reshape", y, np.array(site.shape(site.output), np.int64))
+
+
+@rewrite(28, "gets its signals as the rows of a matrix", "axis")
+def signals_in_rows(site: Site) -> Made:
+    """With three axes, the defaults of all opsets mean the same one."""
+    x, length, given = site.inputs[:3]
+    if site.operator != "DFT" or (given and not given.constant) or (rank := len(site.shape(x))) < 3:
+        return None
+    axis = site.value(given).item() if given else site.options.get("axis", -2 if site.opset >= 20 else 1)
+    order = [*(each for each in range(rank - 1) if each != axis % rank), axis % rank, rank - 1]
+    moved = site.add("Transpose", x, perm=tuple(order))
+    (y,) = site.again([site.add("Reshape", moved, [-1, *site.shape(moved)[-2:]]), length, None], axis=None)
+    y = site.add("Reshape", y, [-1, *site.shape(moved)[1:-2], *site.shape(y)[1:]])
+    return site.add("Transpose", y, perm=tuple(np.argsort(order).tolist()))
