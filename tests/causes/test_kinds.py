@@ -7,6 +7,8 @@ import pytest
 from convolution import Conv
 
 import layertap as lt
+from layertap.causes import fit
+from layertap.reference import Evaluator
 
 
 def finding(folder, model, **values):
@@ -225,11 +227,14 @@ def test_a_mistake_that_would_make_a_huge_output_is_not_computed(tmp_path):
     assert found.cause is None and peak < 100e6
 
 
-def test_a_vast_output_gets_its_cause_in_little_more_memory_than_it_takes(tmp_path):
+def test_a_vast_output_gets_its_cause_and_is_weighed_without_a_copy(tmp_path):
     x, y = uniform(1, 1, 40), np.zeros((400, 400, 40), np.float32)
     y[0, 0] = -x
-    found, peak = with_its_memory(lambda: finding(tmp_path, one_layer("NEG", x), x=x, y=y))
-    assert "makes its output too large" in found.cause and peak < 4 * y.nbytes
+    model = one_layer("NEG", x)
+    assert "makes its output too large" in finding(tmp_path, model, x=x, y=y).cause
+    (expected,) = Evaluator().expect(model.operations[0], {model.inputs[0]: x})
+    bits, peak = with_its_memory(lambda: fit._bits(expected, y, None, 0))
+    assert bits > 1000 and peak < y.nbytes / 2
 
 
 def test_a_window_of_one_channel_that_lacks_its_last(tmp_path):
