@@ -8,6 +8,7 @@ import pytest
 import layertap as lt
 from layertap.backends.builtin.reference import Reference
 from layertap.backends.planted import Planted
+from layertap.sweeping.schedule import Schedule
 
 from helpers import dropped_activation
 
@@ -48,6 +49,34 @@ def test_a_narrow_fault_is_one_finding_with_its_condition():
     assert finding.condition.startswith("int8, 1x1 kernel, stride above 1") and finding.probes > 1
     assert finding.smallest.startswith("CONV_2D(int8 [1, 1, 1, 1]")
     assert [(cell.operator, cell.type) for cell in result.table if cell.status != "right"] == [("CONV_2D", "int8")]
+
+
+def with_noisy_weights(graph, layer):
+    weights = layer.inputs[1]
+    noise = np.random.default_rng(0).normal(0, 1, weights.shape).astype(np.float32)
+    layer.inputs[1] = replace(weights, constant=type(weights.constant)(weights.data + noise))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_two_faults_of_one_operator_are_two_findings_although_neither_has_a_cause(seed):
+    def applies(layer):
+        options, (data, weights) = layer.options, layer.inputs[:2]
+        is_odd = options["dilation_w_factor"] > 1 and options["padding"] == "SAME" and options["stride_h"] > 1
+        is_deep = weights.shape[-1] >= 15
+        return data.dtype == weights.dtype == "float32" and weights.constant and (is_odd or is_deep)
+
+    result = lt.sweep(planted("CONV_2D", applies, with_noisy_weights), operators="CONV_2D", probes=600, seed=seed)
+    deep, odd = sorted(result.findings, key=lambda each: "dilation" in each.condition)
+    assert (deep.condition, deep.cause, odd.cause) == ("float32, last axis of input at least 15", None, None)
+    assert all(word in odd.condition for word in ("dilation", "stride", "padding SAME"))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_missing_bias_is_no_way_of_rounding_even_with_no_time_to_vary_it(seed, monkeypatch):
+    monkeypatch.setattr(Schedule, "patience", lambda self, waiting: 0.0)
+    suspect = planted("FULLY_CONNECTED", lambda layer: layer.inputs[2], without_bias)
+    result = lt.sweep(suspect, operators="FULLY_CONNECTED", probes=120, seed=seed)
+    assert [finding.kind for finding in result.findings] == ["kernel"]
 
 
 def test_one_mistake_in_several_operators_is_one_finding_and_another_is_a_second():

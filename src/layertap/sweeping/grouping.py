@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from layertap.dialects.alternatives import SIBLINGS
-from layertap.results.sweep import Term
+from layertap.sweeping.condition import holds
 from layertap.sweeping.features import TYPE
 from layertap.sweeping.sameness import (
     agree,
@@ -60,9 +60,12 @@ def _belongs(trouble: Trouble, group: Sequence[Trouble]) -> bool:
 
 
 def _looks_like_a_bias(bias: Trouble, group: Sequence[Trouble]) -> bool:
-    """A mistake does where it comes to less than a step. A way of rounding may even fit, but that needs no option."""
+    """A mistake does where it comes to less than a step. A way of rounding may even fit, but that is in every layer."""
     alike = [each for each in group if each.symptom.operators == bias.symptom.operators]
-    if alike and any(is_option(term) and term in _demands(group[0]) for term in _demands(bias)):
+    needed = group[0].demands
+    if alike and any(is_option(term) and term in needed for term in bias.demands):
+        return True
+    if alike and needed and all(holds(term, probe) for term in needed for probe in bias.wrong):
         return True
     return not bias.cause and any(resembles(each.terms, bias.symptom.features) for each in alike)
 
@@ -77,11 +80,13 @@ def _is_one_fault(a: Trouble, b: Trouble) -> bool:
         return agree(a.cause, b.cause) or (lacks_a_type(a.cause) and _needs_a_wide_type(b, families(a)))
     if len(first.layers) > 1 or len(second.layers) > 1:
         return is_one_fusion(first.operators, a.cause, second.operators, b.cause)
-    own, other = _demands(a), _demands(b)
+    own, other = a.demands, b.demands
     shared = [term for term in own if term in other]
     if first.operators == second.operators:
-        is_wider = not (own and other) and families(a) == families(b)
-        return (bool(shared) or is_wider) and first.has_other_shape == second.has_other_shape
+        is_wider = not (own and other) and families(a) == families(b) and not a.is_apart_from(b)
+        return (
+            bool(shared) or is_wider or _differ_only_in_values(a, b)
+        ) and first.has_other_shape == second.has_other_shape
     are_kin = any({*first.operators, *second.operators} <= set(names) for names in SIBLINGS)
     if agree(a.cause, b.cause):
         return are_kin or any(map(is_option, shared))
@@ -90,9 +95,11 @@ def _is_one_fault(a: Trouble, b: Trouble) -> bool:
     return is_alike and (len(shared) > 1 or (are_kin and bool(a.cause)))
 
 
-def _demands(trouble: Trouble) -> list[Term]:
-    """What a layer must have for the fault, as against what it must lack. Plain layers lack the same things."""
-    return [term for term in trouble.terms[1:] if term.firm and not term.is_a_lack]
+def _differ_only_in_values(a: Trouble, b: Trouble) -> bool:
+    """Whether they need the same sizes, and other values of the same options. An option can hide a fault by luck."""
+    own, other = ([term for term in each.terms if not term.firm] for each in (a, b))
+    same_options = {term.feature for term in a.demands} == {term.feature for term in b.demands}
+    return bool(own) and own == other and same_options and families(a) == families(b)
 
 
 def _needs_a_wide_type(trouble: Trouble, lacking: set[str]) -> bool:

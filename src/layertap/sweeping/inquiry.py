@@ -13,21 +13,22 @@ from layertap.sweeping.condition import holds
 from layertap.sweeping.features import Features
 from layertap.sweeping.ledger import Account, Ledger
 from layertap.sweeping.sameness import agree, conflict, is_option, is_runtime_wide, mistakes, resembles
+from layertap.sweeping.schedule import HURRIED
 from layertap.sweeping.screening import Screened, drawn
 from layertap.sweeping.symptom import Symptom, described, described_like, symptom
 from layertap.sweeping.trouble import Trouble
 from layertap.sweeping.variation import Failing, shrunk, varied
-from layertap.sweeping.witnesses import Testimony, Witnesses, most_telling, testimony
+from layertap.sweeping.witnesses import Testimony, most_telling, testimony
 
 #: A crash is shrunk and varied for this share of the time that a fault is, as each step costs a restart.
 _SHARE_FOR_A_CRASH = 0.3
-#: The seconds that a trouble still gets when the time is up, and when nearly as much again has gone by.
-_HURRIED, _VERY_LATE = 1.5, 0.3
 _FEW_NEIGHBOURS = 8
 #: With more, as in a recurrent layer, seeking the cause takes longer than shrinking the probe first.
 _MANY_OPERANDS = 10
 #: For so many more probes of a trouble, the cause is sought too, as a second fault may hide behind the first.
 _SECOND_LOOKS = 4
+#: So many probes outside the condition of a trouble without a cause are shrunk and varied, for the same reason.
+_DOUBTS = 3
 #: An error of so many times its allowance is plain to see.
 _PLAIN = 3
 
@@ -41,10 +42,10 @@ class Inquiry:
     #: How many probes failed at first and not when they were run again, by their first status.
     unsteady: Counter[str] = field(default_factory=Counter)
 
-    def settle(self, patience: float, began: float, deadline: float, progress: Callable[[str], object]) -> None:
-        """Look into every pending probe, and shrink and vary each new trouble for up to `patience` seconds.
+    def settle(self, patience: Callable[[int], float], progress: Callable[[str], object]) -> None:
+        """Look into every pending probe. Single layers go first, as they explain the chains that hold them.
 
-        They get less as the `deadline` nears. Single layers go first, as they explain the chains that hold them.
+        `patience` gives the seconds for shrinking and varying a new trouble, from how many more are to be expected.
         """
         self.bench.expect(self.ledger.habits)
         for statuses in (("wrong",), ("crashed", "hung")):
@@ -53,16 +54,22 @@ class Inquiry:
             ]
             for account in sorted(accounts, key=lambda each: each.generator.chained):
                 progress(f"Looking into {account.generator.operator} on {account.generator.type}")
+                waiting = self._operators_waiting()
                 for probe in [each for each in account.pending if each.status in statuses]:
-                    self._look_into(account, probe, min(patience, _time_for_one(began, deadline)))
+                    self._look_into(account, probe, patience(waiting))
                     account.pending.remove(probe)
+
+    def _operators_waiting(self) -> int:
+        """How many have failing probes and no trouble yet."""
+        failing = {each.generator.operator for each in self.ledger.accounts.values() if each.pending}
+        return len(failing.difference(*(each.symptom.operators for each in self.troubles)))
 
     def _look_into(self, account: Account, probe: Screened, patience: float) -> None:
         generator = account.generator
         case, choices = drawn(generator, self.seed, probe.number)
         if probe.status != "wrong" and self._counts_as_known_crash(generator, case, probe):
             return
-        is_late = probe.status != "wrong" and patience <= _HURRIED
+        is_late = probe.status != "wrong" and patience <= HURRIED
         trial = Trial(case, probe.status, probe.reason) if is_late or probe.status == "hung" else self.bench.alone(case)
         patience *= not is_late
         found = symptom(self.bench, trial, generator.type, narrow=True)
@@ -74,8 +81,8 @@ class Inquiry:
         if found is None:
             return
         trouble = (
-            self._known(found)
-            or self._like_another_operators(found)
+            self._known(found, is_hurried=patience <= HURRIED)
+            or self._of_a_known_cause(found)
             or self._new(Failing(generator, choices.made, found), patience)
         )
         trouble.probes += 1
@@ -100,9 +107,14 @@ class Inquiry:
     def _alike(self, found: Symptom) -> list[Trouble]:
         return [each for each in self.troubles if each.is_like(found) and resembles(each.terms, found.features)]
 
-    def _known(self, found: Symptom) -> Trouble | None:
+    def _known(self, found: Symptom, is_hurried: bool) -> Trouble | None:
         alike = sorted(self._alike(found), key=lambda each: not each.covers(found.features))
         if not alike:
+            return None
+        if not (
+            is_hurried or alike[0].cause or alike[0].doubts >= _DOUBTS or alike[0].covers_in_any_type(found.features)
+        ):
+            alike[0].doubts += 1
             return None
         if alike[0].looks < _SECOND_LOOKS * len(alike) and not alike[0].witnesses.is_too_slow:
             alike[0].looks += 1
@@ -118,8 +130,8 @@ class Inquiry:
         sure = (each for each in self.troubles if each.witnesses.is_sure)
         return testimony(found, {mistake for each in sure for mistake in mistakes(each.cause)})
 
-    def _like_another_operators(self, found: Symptom) -> Trouble | None:
-        """One mistake can be in dozens of operators, and there is no time to shrink and vary each."""
+    def _of_a_known_cause(self, found: Symptom) -> Trouble | None:
+        """One mistake can be in several types and dozens of operators, and there is no time to shrink and vary each."""
         if any(len(layer.operands) > _MANY_OPERANDS for layer in found.layers):
             return None
         elders = [
@@ -128,16 +140,21 @@ class Inquiry:
             if each.cause
             and each.symptom.kind == found.kind
             and each.symptom.layers[0].format == found.layers[0].format
-            if is_runtime_wide(each.cause) or _share_an_option(each.terms, found.features)
+            if each.is_like(found) or is_runtime_wide(each.cause) or _share_an_option(each.terms, found.features)
         ]
-        said = self._testimony(found) if elders else None
-        for elder in (each for each in elders if said and agree(each.cause, said.cause)):
-            assert said
-            trouble = Trouble(found, Witnesses([said]), elder=elder.elder or elder)
-            trouble.widen([found.features])
+        if not elders:
+            return None
+        said = self._testimony(found)
+        elders = [each for each in elders if agree(each.cause, said.cause)]
+        if not elders:
+            return None
+        trouble = next((each for each in elders if each.is_like(found)), None)
+        if trouble is None:
+            trouble = Trouble(found, elder=elders[0].elder or elders[0])
             self.troubles.append(trouble)
-            return trouble
-        return None
+        trouble.witnesses.add(said)
+        trouble.widen([found.features])
+        return trouble
 
     def _new(self, first: Failing, patience: float) -> Trouble:
         began, start = time.monotonic(), first.symptom
@@ -196,7 +213,9 @@ class Inquiry:
             alike = resembles(old.terms, new.symptom.features) or resembles(new.terms, old.symptom.features)
             # An operator that skips RELU and RELU6 has one fault, unless it does so in different types.
             alike |= bool(old.cause and new.cause) and old.terms[0] == new.terms[0]
-            if agree(old.cause, new.cause) or (alike and not conflict(old.cause, new.cause)):
+            if agree(old.cause, new.cause) or (
+                alike and not conflict(old.cause, new.cause) and not old.is_apart_from(new)
+            ):
                 old.widen(new.wrong, new.right)
                 old.witnesses.add(*new.witnesses.heard)
                 return old
@@ -207,11 +226,6 @@ class Inquiry:
 def _share_an_option(terms: Sequence[Term], probe: Features) -> bool:
     options = [*filter(is_option, terms)]
     return bool(options) and all(holds(term, probe) for term in options)
-
-
-def _time_for_one(began: float, deadline: float) -> float:
-    left = deadline - time.monotonic()
-    return max(left / 4, _HURRIED if -left < max(deadline - began, 10) * 0.7 else _VERY_LATE)
 
 
 def _signal(reason: str) -> str:

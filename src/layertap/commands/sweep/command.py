@@ -32,14 +32,11 @@ from layertap.results.sweep import SweepFinding, SweepResult
 from layertap.sweeping.bench import Bench
 from layertap.sweeping.inquiry import Inquiry
 from layertap.sweeping.ledger import Ledger
+from layertap.sweeping.schedule import Schedule
 from layertap.sweeping.trouble import Trouble
 
-#: Probing takes this share of the time that is left, up to so many seconds at once. The rest is for its failures.
-_PROBING_SHARE, _LONGEST_ROUND = 0.8, 90.0
-#: With less than this share of the time left, there is no new round.
-_TOO_LITTLE = 0.03
-#: A fault is shrunk and varied for up to this share of the time, within these seconds; and after Ctrl-C, these.
-_PATIENCE_SHARE, _LEAST_PATIENCE, _MOST_PATIENCE, _HASTE = 0.05, 2.0, 20.0, 0.25
+#: After Ctrl-C, a fault is shrunk and varied for so many seconds.
+_HASTE = 0.25
 
 
 def sweep(backend: str | Backend, **options: Any) -> SweepResult:
@@ -79,23 +76,19 @@ def _earlier(path: Any) -> SweepResult:
 
 
 def _run(prober: Prober, inquiry: Inquiry, result: SweepResult) -> None:
-    limit, tell = prober.options.time_limit, prober.options.progress or (lambda doing: None)
-    deadline, patience = prober.began + limit, min(max(limit * _PATIENCE_SHARE, _LEAST_PATIENCE), _MOST_PATIENCE)
+    tell = prober.options.progress or (lambda doing: None)
+    schedule = Schedule(prober.options.time_limit, lambda: time.monotonic() - prober.began)
     try:
         try:
             while True:
-                now = time.monotonic()
-                prober.probe(now + min((deadline - now) * _PROBING_SHARE, _LONGEST_ROUND), len(inquiry.troubles))
-                inquiry.settle(patience, prober.began, deadline, tell)
-                if prober.is_done or deadline - time.monotonic() < limit * _TOO_LITTLE:
+                prober.probe(time.monotonic() + schedule.next_round(), len(inquiry.troubles))
+                inquiry.settle(schedule.patience, tell)
+                if prober.is_done or schedule.is_over:
                     return
         except KeyboardInterrupt:
             result.interrupted = True
             inquiry.settle(
-                _HASTE,
-                prober.began,
-                deadline,
-                lambda doing: tell(f"Interrupted. {doing}; Ctrl-C again leaves the rest out"),
+                lambda _: _HASTE, lambda doing: tell(f"Interrupted. {doing}; Ctrl-C again leaves the rest out")
             )
     except KeyboardInterrupt:
         pass

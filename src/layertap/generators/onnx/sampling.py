@@ -36,6 +36,9 @@ def resize(m: Maker) -> Any:
         options |= m.since(18, antialias=[1]) | (
             m.maybe(cubic_coeff_a=[-0.5], exclude_outside=[1]) if mode == "cubic" else {}
         )
+    if "antialias" in options:
+        # It does nothing unless the picture shrinks.
+        shape[2:] = [3 * size for size in shape[2:]]
     options |= m.since(18, axes=[[2, 3], [3, 2]])
     axes = options.get("axes", range(4))
     nothing = np.zeros(0, np.float32) if m.opset < 13 else None
