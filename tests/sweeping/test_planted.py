@@ -8,7 +8,7 @@ import pytest
 import layertap as lt
 from layertap.backends.builtin.reference import Reference
 from layertap.backends.planted import Planted
-from layertap.sweeping.schedule import Schedule
+from layertap.sweeping import inquiry, witnesses
 
 from helpers import dropped_activation
 
@@ -71,12 +71,19 @@ def test_two_faults_of_one_operator_are_two_findings_although_neither_has_a_caus
     assert all(word in odd.condition for word in ("dilation", "stride", "padding SAME"))
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_small_missing_bias_is_no_way_of_rounding_even_with_no_time_to_vary_it(seed, monkeypatch):
-    monkeypatch.setattr(Schedule, "patience", lambda self, waiting: 0.0)
+def test_a_small_missing_bias_is_no_fault_of_rounding_although_a_way_of_rounding_fits(monkeypatch):
+    by_chance = []
+
+    def heard(found, suspected):
+        said = witnesses.testimony(found, suspected)
+        if found.kind == "rounding":
+            by_chance.append(said := replace(said, cause="truncates"))
+        return said
+
+    monkeypatch.setattr(inquiry, "testimony", heard)
     suspect = planted("FULLY_CONNECTED", lambda layer: layer.inputs[2], without_bias)
-    result = lt.sweep(suspect, operators="FULLY_CONNECTED", probes=120, seed=seed)
-    assert [finding.kind for finding in result.findings] == ["kernel"]
+    result = lt.sweep(suspect, operators="FULLY_CONNECTED", probes=150)
+    assert by_chance and [finding.cause for finding in result.findings] == ["skips the bias"]
 
 
 def test_one_mistake_in_several_operators_is_one_finding_and_another_is_a_second():

@@ -9,7 +9,6 @@ from ml_dtypes import finfo
 from layertap.dialects.onnx import TYPE_CODES
 from layertap.graph import Tensor
 from layertap.reference.maths.attention import MASKED
-from layertap.reference.onnx.conventions import filled
 from layertap.rewrites.site import Made, Site, rewrite
 
 _SWAP_HEADS_AND_TOKENS = (0, 2, 1, 3)
@@ -103,7 +102,7 @@ def _columns(site: Site, x: Tensor, sizes: list[int]) -> list[Tensor]:
 def multi_head_attention(site: Site) -> Made:
     if site.operator != "com.microsoft.MultiHeadAttention" or any(site.layer.inputs[8:]):
         return None
-    q, k, v, bias, mask, score_bias, past_k, past_v = filled(site.inputs, 8)
+    q, k, v, bias, mask, score_bias, past_k, past_v = site.inputs[:8]
     if not (k and v):
         # They come packed.
         return None
@@ -128,7 +127,7 @@ def self_attention(site: Site) -> Made:
         map(site.options.get, ("do_rotary", "past_present_share_buffer"))
     ):
         return None
-    x, weights, bias, mask, past, score_bias = filled(site.inputs, 6)
+    x, weights, bias, mask, past, score_bias = site.inputs[:6]
     projected = site.add("MatMul", x, weights)
     projected = site.add("Add", projected, bias) if bias else projected
     sizes = site.options.get("qkv_hidden_sizes") or [site.shape(weights)[1] // 3] * 3

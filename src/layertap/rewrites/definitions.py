@@ -143,16 +143,18 @@ def integer_product_as_float(site: Site) -> Made:
     return site.add("Add", y, bias) if bias else y
 
 
+def _reduced(site: Site, operator: str, x: Tensor, axes: list[int]) -> Tensor:
+    """The axes became an input with opset 18."""
+    return site.add(operator, x, axes) if site.opset >= 18 else site.add(operator, x, axes=tuple(axes))
+
+
 @rewrite(54, "is written out as a root of a mean square", "epsilon")
 def root_mean_square(site: Site) -> Made:
     x, scale = site.inputs[:2]
     if site.operator != "SimplifiedLayerNormalization" or len(site.layer.outputs) > 1:
         return None
     axes = list(range(len(site.shape(x)))[site.options.get("axis", -1) :])
-    squares = site.add("Mul", x, x)
-    mean = (
-        site.add("ReduceMean", squares, axes) if site.opset >= 18 else site.add("ReduceMean", squares, axes=tuple(axes))
-    )
+    mean = _reduced(site, "ReduceMean", site.add("Mul", x, x), axes)
     root = site.add("Sqrt", site.add("Add", mean, site.filled((), site.options.get("epsilon", 1e-5), x)))
     return site.add("Mul", site.add("Div", x, root), scale)
 
@@ -170,8 +172,8 @@ def unit_length(site: Site) -> Made:
 def quotient_by_norm(site: Site) -> Made:
     if site.operator != "LpNormalization":
         return None
-    x, axis, reduction = site.inputs[0], site.options.get("axis", -1), f"ReduceL{site.options.get('p', 2)}"
-    norm = site.add(reduction, x, [axis]) if site.opset >= 18 else site.add(reduction, x, axes=(axis,))
+    x = site.inputs[0]
+    norm = _reduced(site, f"ReduceL{site.options.get('p', 2)}", x, [site.options.get("axis", -1)])
     zero = site.filled((), 0, x)
     return site.add(
         "Where", site.add("Greater", norm, zero, dtype="bool"), site.add("Div", x, norm), zero, dtype=x.dtype

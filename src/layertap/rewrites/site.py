@@ -13,6 +13,7 @@ from layertap.reference import Evaluator
 
 #: Stands for "that of the first input".
 SAME: Any = object()
+_MOST_OPTIONAL = 8
 
 
 class Site:
@@ -23,7 +24,7 @@ class Site:
         self.graph, self.layer, self.options = graph, layer, layer.options
         self.operator, self.output = layer.operator, layer.outputs[0]
         #: With room for the optional ones that are left out.
-        self.inputs: list[Any] = [*layer.inputs, None, None, None]
+        self.inputs: list[Any] = [*layer.inputs, *[None] * _MOST_OPTIONAL]
         self.layers: list[Layer] = []
         self.values = dict(values)
         self._names = {tensor.name for tensor in graph.tensors()}

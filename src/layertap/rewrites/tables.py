@@ -88,7 +88,7 @@ def resize_by_products(site: Site) -> Made:
 
 @rewrite(56, "is a product with its weights unpacked to floats")
 def unpacked_weights(site: Site) -> Made:
-    x, bias = site.inputs[0], [*site.inputs, None, None][5]
+    x, bias = site.inputs[0], site.inputs[5]
     if not site.operator.endswith("MatMulNBits") or not all(each.constant for each in site.layer.operands[1:]):
         return None
     depth = site.options["K"]
