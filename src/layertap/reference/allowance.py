@@ -121,6 +121,11 @@ def for_function(y: Array) -> Array:
     return max(8, APPROXIMATION / max(FLOAT32.unit, _computing_in.get().unit)) * np.maximum(1, np.abs(y))
 
 
+def for_erf(y: Array) -> Array:
+    """Its usual formula takes from 1 a polynomial whose terms alternate, and whose sizes add up to 4.5."""
+    return np.maximum(16, for_function(y))
+
+
 def for_probability(y: Array) -> Array:
     """An exponential errs in proportion to its value, but for what a float32 approximation adds near zero."""
     return for_product(y) + 8 * FLOAT32.unit / max(FLOAT32.unit, _computing_in.get().unit)

@@ -9,7 +9,7 @@ import numpy as np
 
 from layertap.dialects.window import Window
 from layertap.graph import Array
-from layertap.reference.allowance import FLOAT32, for_function, for_probability, for_product, for_sum
+from layertap.reference.allowance import FLOAT32, for_erf, for_function, for_probability, for_product, for_sum
 from layertap.reference.kernel import Exact, scalar
 from layertap.reference.maths.windows import pool
 
@@ -49,6 +49,11 @@ def product(y: Array) -> Exact:
 def function(y: Array, argument: Array | None = None) -> Exact:
     """With `argument`: the function scales or reduces it, and so errs in proportion to it as well."""
     return Exact(y, lambda: for_function(y) + (0 if argument is None else 4 * np.abs(argument)), approximated=True)
+
+
+def error_function(x: Array) -> Exact:
+    y = erf(x)
+    return Exact(y, lambda: for_erf(y), approximated=True)
 
 
 def total(y: Array, *terms: Array) -> Exact:

@@ -10,7 +10,7 @@ from layertap.graph import Array, limits, numpy_type
 from layertap.reference.allowance import for_product
 from layertap.reference.kernel import Call, Exact, Unsupported, undefined_where
 from layertap.reference.maths import functions
-from layertap.reference.maths.functions import divide_integers, erf, function, product, sigmoid, total
+from layertap.reference.maths.functions import divide_integers, error_function, function, product, sigmoid, total
 from layertap.reference.onnx.conventions import opt, table
 
 
@@ -42,7 +42,7 @@ _SMOOTH: dict[str, Callable[[Array], Exact]] = {
     },
     "Cos": lambda x: function(np.cos(x), x),
     "Cosh": lambda x: function(y := np.cosh(x), x * y),
-    "Erf": lambda x: function(erf(x)),
+    "Erf": error_function,
     "Exp": lambda x: function(y := np.exp(x), np.nan_to_num(x * y)),
     "Expm1": lambda x: function(y := np.expm1(x), np.nan_to_num(x * y)),
     "HardSwish": lambda x: function(x * np.clip(x / 6 + 0.5, 0, 1)),
