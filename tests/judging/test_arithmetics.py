@@ -122,6 +122,21 @@ def test_erf_by_its_usual_formula_in_float16_is_no_fault(tmp_path):
     assert blamed(dumped(tmp_path, model, x=x, y=np.tanh(x))) == [("kernel", [0])]
 
 
+def test_cubic_weights_in_float32_are_no_fault_where_little_of_the_window_is_inside(tmp_path):
+    x = np.random.default_rng(0).uniform(-4, 4, (1, 1, 50, 2)).astype(F32)
+    options = 'mode="cubic", exclude_outside=1, coordinate_transformation_mode="asymmetric"'
+    text = f'g (float[1,1,50,2] x) => (float[1,1,50,26] y) {{y = Resize<{options}>(x, "", scales)}}'
+    model = one_onnx_layer(tmp_path, text, scales=np.array([1, 1, 1, 13], F32))
+
+    def resized(a):
+        d = np.abs(np.arange(2, dtype=F32)[:, None] - np.arange(26, dtype=F32) / 13)
+        weights = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, ((a * d - 5 * a) * d + 8 * a) * d - 4 * a)
+        return x @ (weights / weights.sum(0))
+
+    assert dumped(tmp_path, model, x=x, y=resized(-0.75)).verdict == "ok"
+    assert blamed(dumped(tmp_path, model, x=x, y=resized(-0.749))) == [("kernel", [0])]
+
+
 @pytest.mark.parametrize("ties", ["even", "away", "cut"])
 def test_tf32_is_recognised_however_it_is_converted(tmp_path, ties):
     layer = made("dense, tf32")

@@ -16,6 +16,8 @@ from layertap.reference.sizes import require
 
 #: What a few operations in float32 do to a position, as a share of its axis.
 _POSITION_ERROR = 2.0**-22
+#: In multiples of u: what an axis's cubic weights are off by together. Terms of up to 15 cancel in the outer two.
+_CUBIC_ROUNDOFF = 32
 _ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
@@ -66,19 +68,23 @@ def _cubic(distance: Array, a: float) -> Array:
     )
 
 
-def _filter(x: Array, axis: int, at: Array, cubic: float | None, widen: float, exclude_outside: int) -> Array:
+def _filter(
+    x: Array, axis: int, at: Array, cubic: float | None, widen: float, exclude_outside: int
+) -> tuple[Array, Array]:
+    """The result, and the share of the window's weight that is left at each position."""
     reach = int(np.ceil((1 if cubic is None else 2) * widen))
     cells = np.floor(at).astype(np.intp)[:, None] + np.arange(1 - reach, reach + 1)
     distance = np.abs(cells - at[:, None]) / widen
     weights = np.maximum(1 - distance, 0) if cubic is None else _cubic(distance, cubic)
     if exclude_outside:
         weights = weights * ((cells >= 0) & (cells < x.shape[axis]))
-    weights = weights / weights.sum(1, keepdims=True)
+    left = weights.sum(1)
+    weights = weights / left[:, None]
     taps = (
         np.take(x, column, axis, mode="clip") * _along(weight, axis, x.ndim)
         for column, weight in zip(cells.T, weights.T, strict=True)
     )
-    return np.asarray(sum(taps))
+    return np.asarray(sum(taps)), _along(left / widen, axis, x.ndim)
 
 
 def _along(values: Array, axis: int, rank: int) -> Array:
@@ -129,6 +135,7 @@ def resize_(
     require(max(size, dict(zip(along, targets, strict=True)).get(axis, 0)) for axis, size in enumerate(x.shape))
     crops = np.reshape(np.asarray(roi), (2, -1)).T if placing == "tf_crop_and_resize" else [(0, 1)] * len(along)
     y, choices, outside, changed = x, {}, np.zeros((), bool), []
+    of_weights = np.zeros(())
     for axis, target, scale, crop in zip(along, targets, factors, crops, strict=True):
         source = x.shape[axis]
         if (source, 1, (0, 1)) == (target, scale, tuple(crop)):
@@ -146,7 +153,9 @@ def resize_(
             choices[axis] = _cells(pick, at, is_rounded * _POSITION_ERROR * source)
         else:
             widen = max(1, 1 / scale) if antialias else 1
-            y = _filter(y, axis, at, cubic_coeff_a if mode == "cubic" else None, widen, exclude_outside)
+            y, left = _filter(y, axis, at, cubic_coeff_a if mode == "cubic" else None, widen, exclude_outside)
+            if mode == "cubic":
+                of_weights = of_weights + _CUBIC_ROUNDOFF / np.abs(left)
     if mode == "nearest":
         shape = tuple(dict(zip(along, targets, strict=True)).get(axis, size) for axis, size in enumerate(x.shape))
         return Exact(
@@ -158,7 +167,12 @@ def resize_(
     if x.dtype.kind != "f":
         # The standard doesn't say how integers are rounded.
         return Exact(np.clip(np.rint(y), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max), extra=1.0)
-    return Exact(y, lambda: 2 * resize.interpolation_roundoff(x, changed), steps=BILINEAR_STEPS)
+
+    def roundoff() -> Array:
+        peak = np.abs(x).max(tuple(changed), keepdims=True, initial=0)
+        return np.asarray(2 * resize.interpolation_roundoff(x, changed) + np.where(outside, 0, of_weights) * peak)
+
+    return Exact(y, roundoff, steps=BILINEAR_STEPS)
 
 
 def _reflect(at: Array, low: float, high: float) -> Array:
