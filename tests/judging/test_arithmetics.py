@@ -137,6 +137,16 @@ def test_cubic_weights_in_float32_are_no_fault_where_little_of_the_window_is_ins
     assert blamed(dumped(tmp_path, model, x=x, y=resized(-0.749))) == [("kernel", [0])]
 
 
+@pytest.mark.parametrize("cells, verdict", [([0, 1], "ok"), ([1, 1], "incomplete"), ([0, 2], "fault")])
+def test_an_unobserved_resize_may_take_either_cell_where_its_position_is_rounded(tmp_path, cells, verdict):
+    # The second position is 0.5 but for the rounding of the crop.
+    options = 'coordinate_transformation_mode="tf_crop_and_resize", nearest_mode="round_prefer_ceil"'
+    text = f'g (float[50,3] x) => (float[50,4] y) {{r = Resize<{options}>(x, crop, "", sizes) y = Neg(r)}}'
+    model = one_onnx_layer(tmp_path, text, crop=np.array([0, -0.21, 1, 1.17], F32), sizes=np.array([50, 4]))
+    x = (np.random.default_rng(0).uniform(0, 0.1, (50, 3)) + np.array([1, 1.5, 9])).astype(F32)
+    assert dumped(tmp_path, model, x=x, y=np.pad(-x[:, cells], ((0, 0), (1, 1)))).verdict == verdict
+
+
 @pytest.mark.parametrize("ties", ["even", "away", "cut"])
 def test_tf32_is_recognised_however_it_is_converted(tmp_path, ties):
     layer = made("dense, tf32")

@@ -48,6 +48,7 @@ class Caller(Protocol):
     state: State
     precision: allowance.Precision
     noise: "np.random.Generator | None"
+    strength: float
     depth: int
     iterations: int
 

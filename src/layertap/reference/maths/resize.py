@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from layertap.graph import Array
+from layertap.reference.kernel import Call
 
 
 def interpolate(x: Array, axis: int, positions: Array) -> Array:
@@ -33,3 +34,16 @@ def nearest(x: Array, choices: dict[int, tuple[Array, Array]], observed: Array |
     for other in results[1:]:
         best = np.where(np.abs(other - observed) < np.abs(best - observed), other, best)
     return best
+
+
+def nearest_in(call: Call, x: Array, choices: dict[int, tuple[Array, Array]]) -> Array:
+    """With the choices that the runtime was seen to make, or in a noisy run with any that it might."""
+    noise = call.evaluator.noise
+    # Another cell is a large step, so only the runs that use all of a kernel's freedom take it.
+    if noise is not None and call.evaluator.strength == 1:
+        choices = {
+            axis: (np.where(noise.random(len(exact)) < 0.5, exact, rounded), rounded)
+            for axis, (exact, rounded) in choices.items()
+        }
+    shape = tuple(len(choices[axis][0]) if axis in choices else size for axis, size in enumerate(x.shape))
+    return nearest(x, choices, call.hint(0, shape))

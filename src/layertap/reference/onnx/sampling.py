@@ -157,12 +157,8 @@ def resize_(
             if mode == "cubic":
                 of_weights = of_weights + _CUBIC_ROUNDOFF / np.abs(left)
     if mode == "nearest":
-        shape = tuple(dict(zip(along, targets, strict=True)).get(axis, size) for axis, size in enumerate(x.shape))
-        return Exact(
-            np.where(
-                outside, np.array(extrapolation_value).astype(x.dtype), resize.nearest(x, choices, call.hint(0, shape))
-            )
-        )
+        picked = resize.nearest_in(call, x, choices)
+        return Exact(np.where(outside, np.array(extrapolation_value).astype(x.dtype), picked))
     y = np.where(outside, extrapolation_value, y)
     if x.dtype.kind != "f":
         # The standard doesn't say how integers are rounded.

@@ -136,7 +136,7 @@ def resize_nearest(x: Array, size: Array, *, align_corners: bool, half_pixel_cen
         exact = (twice * stretch.numerator + align_corners * stretch.denominator) // (2 * stretch.denominator)
         position = (twice / 2).astype(np.float32) * np.float32(float(stretch))
         choices[axis] = exact, np.floor(position.astype(np.float64) + 0.5 * align_corners).astype(np.intp)
-    return resize.nearest(x, choices, call.hint(0, (x.shape[0], *ints(size), x.shape[3])))
+    return resize.nearest_in(call, x, choices)
 
 
 @table.kernel("RFFT2D")
