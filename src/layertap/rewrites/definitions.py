@@ -214,10 +214,15 @@ def clip(site: Site) -> Made:
     return x if site.layers else None
 
 
-@rewrite(18, "is left out, as it reduces no axis", "noop")
+@rewrite(18, "is written without its reduction, as it reduces no axis", "noop|unchanged")
 def no_reduction(site: Site) -> Made:
     is_idle = site.options.get("noop_with_empty_axes") and not (site.inputs[1] and site.value(site.inputs[1]).size)
-    return site.add("Identity", site.inputs[0]) if is_idle else None
+    if not is_idle:
+        return None
+    x = site.inputs[0]
+    if site.operator == "ReduceSumSquare":
+        return site.add("Mul", x, x)
+    return site.add({"ReduceL1": "Abs", "ReduceL2": "Abs", "ReduceLogSum": "Log"}.get(site.operator, "Identity"), x)
 
 
 @rewrite(46, "is written out as a sum of its two sides", "float64")
