@@ -68,6 +68,8 @@ class Call:
     observed: Sequence[Array | None] = ()
     #: The inputs that each body was run on.
     visits: list[tuple[str, Sequence[Array]]] = field(default_factory=list)
+    #: What `observed` would hold for a first result, after the activations and the saturation that follow in its group.
+    as_observed: Callable[[Array], Array] = field(default=lambda values: values)
 
     def input(self, slot: int) -> Tensor:
         tensor = self.layer.inputs[slot]

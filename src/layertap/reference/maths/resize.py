@@ -1,6 +1,6 @@
 """Resampling along one axis at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -24,15 +24,23 @@ def interpolation_roundoff(x: Array, axes: Sequence[int]) -> Array:
     return (8 + 4 * sum(x.shape[axis] for axis in axes)) * np.abs(x).max(tuple(axes), keepdims=True, initial=0)
 
 
-def nearest(x: Array, choices: dict[int, tuple[Array, Array]], observed: Array | None) -> Array:
-    """Pick cells by index. Each axis has the exact indices, and those that float32 positions give where they differ."""
+def nearest(
+    x: Array,
+    choices: dict[int, tuple[Array, Array]],
+    observed: Array | None,
+    shown: Callable[[Array], Array] = np.asarray,
+) -> Array:
+    """Pick cells by index. Each axis has the exact indices, and those that float32 positions give where they differ.
+
+    Of those, it takes the one that would be `shown` as what was `observed`.
+    """
     results = [x]
     for axis, (exact, rounded) in choices.items():
         valid = [exact] if observed is None or np.array_equal(exact, rounded) else [exact, rounded]
         results = [np.take(each, np.clip(index, 0, x.shape[axis] - 1), axis) for each in results for index in valid]
     best = results[0]
     for other in results[1:]:
-        best = np.where(np.abs(other - observed) < np.abs(best - observed), other, best)
+        best = np.where(np.abs(shown(other) - observed) < np.abs(shown(best) - observed), other, best)
     return best
 
 
@@ -46,4 +54,4 @@ def nearest_in(call: Call, x: Array, choices: dict[int, tuple[Array, Array]]) ->
             for axis, (exact, rounded) in choices.items()
         }
     shape = tuple(len(choices[axis][0]) if axis in choices else size for axis, size in enumerate(x.shape))
-    return nearest(x, choices, call.hint(0, shape))
+    return nearest(x, choices, call.hint(0, shape), call.as_observed)

@@ -9,7 +9,7 @@ import numpy as np
 from layertap.dialects.onnx_qdq import group_of
 from layertap.graph import Array, Layer
 from layertap.reference.allowance import FLOAT32, PRECISIONS
-from layertap.reference.kernel import Call, Exact, Kernel, Table, Unknown, as_results
+from layertap.reference.kernel import Call, Caller, Exact, Kernel, Table, Unknown, as_results
 
 _CLAIMED = {
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)),
@@ -44,7 +44,7 @@ class _OnnxTable(Table):
         given = _only_gathered_rows(call) if call.layer.operator == "Gather" else call.stored
         for slot, (tensor, stored) in enumerate(zip(call.layer.inputs, given, strict=True)):
             if group and (via := group.dequantizers[slot]):
-                inputs.append(_overflowed(self._member(via, stored, call).value, via))
+                inputs.append(_overflowed(self._member(via, stored, call.evaluator).value, via))
             elif (
                 tensor
                 and stored is not None
@@ -57,10 +57,10 @@ class _OnnxTable(Table):
                 inputs.append(stored)
         return inputs
 
-    def _member(self, layer: Layer, first: Array | None, call: Call) -> Exact:
+    def _member(self, layer: Layer, first: Array | None, evaluator: Caller) -> Exact:
         """A layer of a group, unrounded, on `first` and its own constants."""
         kernel = self.kernels[layer.operator]
-        inner = Call(layer, [first, *(tensor.data if tensor else None for tensor in layer.inputs[1:])], call.evaluator)
+        inner = Call(layer, [first, *(tensor.data if tensor else None for tensor in layer.inputs[1:])], evaluator)
         return self.apply(kernel, self.prepare(kernel, inner), inner)[0]
 
     def apply(self, kernel: Kernel, inputs: list[Array | None], call: Call) -> list[Exact]:
@@ -82,14 +82,21 @@ class _OnnxTable(Table):
             } | keywords
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
+        if group := group_of(layer):
+            output, evaluator = layer.outputs[0], call.evaluator
+            call.as_observed = lambda values: output.real(output.stored(self._activated(values, group.tail, evaluator)))
         results = as_results(kernel.function(*inputs, **keywords))
         if is_double and _is_defined_in_float32(layer):
             results = list(map(_as_from_float32, results))
-        if group := group_of(layer):
-            result = results[0]
-            for activation in group.tail[:-1]:
-                result.value = self._member(activation, result.value, call).value
+        if group:
+            results[0].value = self._activated(results[0].value, group.tail, call.evaluator)
         return results
+
+    def _activated(self, values: Array, tail: Sequence[Layer], evaluator: Caller) -> Array:
+        """The `tail` of a group ends in its quantizer."""
+        for activation in tail[:-1]:
+            values = self._member(activation, values, evaluator).value
+        return values
 
 
 def _is_defined_in_float32(layer: Layer) -> bool:
