@@ -87,3 +87,13 @@ def test_either_cell_of_a_tie_is_right_although_the_quantizer_saturates_it(tmp_p
     model = onnx_file(tmp_path, text, coarse=F32(1), fine=F32(0.1), zero=np.int8(0), sizes=np.array([1, 5]))
     x, stored = np.array([[5, -1, 120]], np.int8), np.array([[50, 0, 127]], np.int8)
     assert dumped(tmp_path, model, x=x, y=stored[:, [0, 1, cell, 2, 2]]).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("index", "fp16", "verdict"), [(0, True, "ok"), (1, True, "ok"), (2, True, "fault"), (0, False, "fault")]
+)
+def test_a_runtime_in_float16_may_find_two_values_equal(tmp_path, index, fp16, verdict):
+    x, build = np.array([99.66, 99.7, 99.5], F32), lt.Builder()
+    build.output(build.layer("ARG_MAX", build.input("x", x.shape), np.array([0], np.int32), name="y"))
+    np.savez(tmp_path / "d.npz", x=x, y=np.int32(index))
+    assert lt.check(build.graph(), observed=tmp_path / "d.npz", fp16=fp16).verdict == verdict

@@ -119,6 +119,22 @@ def test_a_fault_that_taps_hide_is_a_fusion_of_just_its_layers():
     assert {cell.status for cell in result.table if not cell.chained and cell.type == "float32"} == {"right"}
 
 
+def test_one_layer_in_float16_is_no_fault_of_its_chain_where_taps_are_refused():
+    def edit(graph):
+        read = {tensor for layer in graph.operations for tensor in layer.operands}
+        if read.intersection(graph.outputs):
+            raise lt.RuntimeFailure("reference", "refused", "no taps here")
+        for layer in graph.operations:
+            if layer.operator == "LOGISTIC" and layer.outputs[0].dtype == "float32":
+                half = replace(layer.outputs[0], name=f"{layer.outputs[0].name}/half", dtype="float16")
+                back = lt.Layer("DEQUANTIZE", [half], layer.outputs, name=half.name)
+                layer.outputs = [half]
+                graph.layers.insert(graph.layers.index(layer) + 1, back)
+
+    result = lt.sweep(Planted(Reference(), edit), operators="LOGISTIC", probes=300)
+    assert not result.findings and any(cell.chained and cell.right for cell in result.table)
+
+
 @pytest.mark.parametrize("kind", ["refused", "crashed", "hung"])
 def test_a_failure_is_no_finding_and_spoils_no_other_probe(kind):
     def fail(graph, layer):

@@ -160,11 +160,13 @@ class OutputJudge:
 
     def _find_arithmetic(self, layer: Layer, outcome: Outcome, tame: bool) -> "Candidate | None":
         from layertap.judging.arithmetics.attempt import find_arithmetic
+        from layertap.judging.arithmetics.short_floats import decided_on_short_floats
 
         tensor = outcome.expected.tensor
-        if not (tensor.is_float or tensor.quantization) or "complex" in tensor.dtype:
+        if "complex" in tensor.dtype or not tensor.is_numeric:
             return None
-        return find_arithmetic(self._attempt(layer, outcome.expected, tame))
+        find = find_arithmetic if tensor.is_float or tensor.quantization else decided_on_short_floats
+        return find(self._attempt(layer, outcome.expected, tame))
 
     def _in_arithmetic(self, layer: Layer, outcome: Outcome, candidate: "Candidate", tame: bool) -> Outcome:
         expected, allowance = candidate.expected, candidate.allowance + self._blur(outcome.expected)

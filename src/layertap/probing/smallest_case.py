@@ -4,6 +4,8 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from layertap.base.errors import RuntimeFailure
 from layertap.dialects import constant_layers, dialect, feedable
 from layertap.graph import Array, Graph, Layer, Tensor, cut, with_ancestors
@@ -53,7 +55,8 @@ def cut_case(graph: Graph, layers: list[Layer], values: Values, all_outputs: boo
     read = set() if all_outputs else {tensor for layer in members for tensor in layer.operands}
     ends = [tensor for layer in layers for tensor in layer.outputs if tensor not in read and meaning.can_tap(tensor)]
     small = meaning.ungrouped(cut(graph, members, ends))
-    inputs = [values[tensor] for tensor in small.inputs]
+    # A faulty layer may have left other bytes than 0 and 1 in a flag.
+    inputs = [np.where(values[each], True, False) if each.dtype == "bool" else values[each] for each in small.inputs]
     # Kernels and fusions are chosen by shape, so the file states those that the inputs really had.
     fixed = {
         tensor: replace(tensor, shape=array.shape, dynamic_axes=(), rank_known=True, source=None)

@@ -72,7 +72,9 @@ def _looks_like_a_bias(bias: Trouble, group: Sequence[Trouble]) -> bool:
 
 def _is_one_fault(a: Trouble, b: Trouble) -> bool:
     first, second = a.symptom, b.symptom
-    if (first.kind, first.layers[0].format) != (second.kind, second.layers[0].format) or conflict(a.cause, b.cause):
+    # A fusion is called a region where the runtime refuses a tap in its type.
+    in_kind = first.kind == second.kind or {first.kind, second.kind} == {"fusion", "region"}
+    if not in_kind or first.layers[0].format != second.layers[0].format or conflict(a.cause, b.cause):
         return False
     if (a.elder or a) is (b.elder or b):
         return True

@@ -1,11 +1,11 @@
 """How a probe fails: in which layers, and in what way."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from layertap.dialects import constant_layers, dialect, feedable, is_stateful
 from layertap.generators.like import type_of
-from layertap.graph import Layer, output_layer
+from layertap.graph import Array, Graph, Layer, Tensor, output_layer
 from layertap.judging.untouched import within_one_layer
 from layertap.probing.shrinking import shrink
 from layertap.probing.smallest_case import Case, cut_case, working_layers
@@ -95,6 +95,8 @@ def _in_chain(bench: Bench, trial: Trial, kind: str, narrow: bool) -> Symptom | 
     ):
         # Nothing changes without taps. A layer took one of several right answers, which only its tap shows.
         return None
+    if tapped and not tapped.observed and not tapped.wrong and _is_partly_in_float16(bench, trial.case):
+        return None
     if narrow and taps:
         trial = _narrowed(bench, trial)
     layers = working_layers(trial.case)
@@ -105,10 +107,25 @@ def _in_chain(bench: Bench, trial: Trial, kind: str, narrow: bool) -> Symptom | 
     )
 
 
-def _narrowed(bench: Bench, trial: Trial) -> Trial:
-    graph, smallest = dialect(trial.case.graph).grouped(trial.case.graph), trial
-    values = example_values(graph, inputs=dict(zip(graph.inputs, trial.case.inputs, strict=True)))
+def _is_partly_in_float16(bench: Bench, case: Case) -> bool:
+    """Whether that type's rounding explains the chain's error, and one of its layers shows the type when run alone."""
+    in_float16 = replace(bench, rules=replace(bench.rules, precision="float16"))
+    if in_float16.alone(case).status == "wrong":
+        return False
+    graph, values = _with_values(case)
     folded = constant_layers(graph)
+    singles = (bench.alone(cut_case(graph, [layer], values)) for layer in graph.operations if layer not in folded)
+    return any("float16" in name for single in singles for name in single.arithmetics)
+
+
+def _with_values(case: Case) -> tuple[Graph, Mapping[Tensor, Array]]:
+    graph = dialect(case.graph).grouped(case.graph)
+    return graph, example_values(graph, inputs=dict(zip(graph.inputs, case.inputs, strict=True)))
+
+
+def _narrowed(bench: Bench, trial: Trial) -> Trial:
+    graph, values = _with_values(trial.case)
+    folded, smallest = constant_layers(graph), trial
 
     def shows(layers: list[Layer]) -> bool:
         nonlocal smallest

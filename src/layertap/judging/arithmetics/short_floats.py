@@ -40,6 +40,18 @@ def short_floats(attempt: Attempt) -> Iterator[Candidate]:
     yield from by_bound
 
 
+def decided_on_short_floats(attempt: Attempt) -> Candidate | None:
+    """For an index, a flag or a whole number. It shows no type, so the runtime must be known for one."""
+    floats = _floats(attempt)
+    for short in (PRECISIONS["float16"], PRECISIONS["bfloat16"]):
+        is_known = attempt.expects(short.name) or short.name in attempt.shown
+        replay = attempt.again(_rounded(attempt, short, floats, _to_nearest(short))) if floats and is_known else None
+        if replay and attempt.fits(replay, replay.allowance):
+            is_asked = attempt.asked == short.name
+            return Candidate(short.name, replay, replay.allowance, explains=True, replayed=True, asked_for=is_asked)
+    return None
+
+
 def _multiplies(attempt: Attempt) -> bool:
     return multiplies_inside(attempt.layer) or (attempt.expected.exact.terms > 0 and len(_floats(attempt)) > 1)
 
