@@ -76,6 +76,8 @@ def test_every_rewrite_of_generated_layers_survives_its_file(tmp_path):
         ("unit_length", "L2_NORMALIZATION"),
         ("quotient_by_norm", "LpNormalization"),
         ("no_reduction", "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare ReduceMax"),
+        ("flags_by_comparison", "Cast"),
+        ("requantized_through_float", "QUANTIZE"),
         ("signals_in_rows", "DFT"),
         ("rotation", "com.microsoft.RotaryEmbedding"),
         ("multi_head_attention", "com.microsoft.MultiHeadAttention"),

@@ -26,6 +26,7 @@ def four_axes(site: Site) -> Made:
         *_ALONG_THE_LAST_AXIS,
         *_COMPARISONS,
         "PAD",
+        "SELECT_V2",
     )
     if site.graph.format != "tflite" or not is_free or not 0 < len(shape := site.shape(site.output)) < 4:
         return None

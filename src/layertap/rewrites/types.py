@@ -43,6 +43,21 @@ def in_float(site: Site) -> Made:
     ]
 
 
+@rewrite(60, "gets its new scale by way of float32", "round|truncat")
+def requantized_through_float(site: Site) -> Made:
+    if site.operator != "QUANTIZE" or not site.inputs[0].quantization:
+        return None
+    return site.again([site.add("DEQUANTIZE", site.inputs[0], dtype="float32")])
+
+
+@rewrite(46, "is a comparison with 0")
+def flags_by_comparison(site: Site) -> Made:
+    x = site.inputs[0]
+    if site.operator != "Cast" or site.output.dtype != "bool" or x.dtype == "bool":
+        return None
+    return site.add("Not", site.add("Equal", x, site.filled((), 0, x), dtype="bool"))
+
+
 @rewrite(60, "is computed in a wider type", "overflow|wrap|saturate")
 def in_wider_type(site: Site) -> Made:
     narrow = site.inputs[0].dtype if site.inputs[0] else ""
