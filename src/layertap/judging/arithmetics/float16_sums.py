@@ -33,12 +33,21 @@ def float_layers(attempt: Attempt) -> Iterator[Candidate]:
     expected = attempt.again({}, _SHORT) if is_short and not attempt.is_dead else None
     if expected is None:
         return
-    errors = Errors.of(expected, attempt.error, expected.allowance + attempt.blur)
+    bound = np.asarray(expected.allowance + attempt.blur)
+    errors = Errors.of(expected, attempt.error, np.where(_is_saturated(expected.value, attempt.error, bound), 0, bound))
     is_noise = errors.is_small() and errors.is_unbiased(_GAIN) and errors.is_everywhere()
     explains = is_noise and attempt.fits(expected, expected.allowance)
     is_sum = expected.exact.terms or multiplies_inside(attempt.layer)
     wide = too_wide(expected, expected.allowance, _NAME, errors) if explains and is_sum else None
     yield Candidate(_NAME, expected, expected.allowance, explains, presumed=_NAME in attempt.shown, too_wide=wide)
+
+
+def _is_saturated(exact: Array, error: Array, bound: Array) -> Array:
+    """Sigmoid and tanh only come near their ends, and there they leave no more than the last rounding of an error."""
+    finite = np.isfinite(exact)
+    low, high = exact.min(where=finite, initial=np.inf), exact.max(where=finite, initial=-np.inf)
+    is_near_an_end = np.minimum(exact - low, high - exact) <= bound.min(where=bound > 0, initial=np.inf)
+    return is_near_an_end & (np.abs(error) <= _SHORT.unit * max(abs(low), abs(high)))
 
 
 @arithmetic(rank=51)

@@ -39,8 +39,6 @@ class Errors:
         exact, quantization = expected.value, expected.tensor.quantization
         bound = np.broadcast_to(bound, exact.shape)
         live = live_elements(exact, error) & np.isfinite(bound) & (bound > 0)
-        if quantization is None:
-            live &= ~_is_saturated(exact, error, bound, expected.precision.unit)
         picked = np.flatnonzero(live)
         if picked.size > _MOST:
             picked = np.random.default_rng(0).choice(picked, _MOST, replace=False)
@@ -94,14 +92,6 @@ def live_elements(exact: Array, error: Array) -> Array:
     finite = np.isfinite(exact)
     low, high = exact.min(where=finite, initial=np.inf), exact.max(where=finite, initial=-np.inf)
     return finite & ((error != 0) | ((exact != low) & (exact != high)))
-
-
-def _is_saturated(exact: Array, error: Array, bound: Array, unit: float) -> Array:
-    """Sigmoid and tanh only come near their ends, and there they leave no more than the last rounding of an error."""
-    finite = np.isfinite(exact)
-    low, high = exact.min(where=finite, initial=np.inf), exact.max(where=finite, initial=-np.inf)
-    is_near_an_end = np.minimum(exact - low, high - exact) <= bound.min(where=bound > 0, initial=np.inf)
-    return is_near_an_end & (np.abs(error) <= unit * max(abs(low), abs(high)))
 
 
 def too_noisy(expected: Expected, error: Array, name: str) -> str | None:
