@@ -60,6 +60,11 @@ def in_float32(backend_name):
 EXACT_INTEGERS = {"session.x64quantprecision": "1"}
 
 
+def dumped(folder, model, **values):
+    np.savez(folder / "d.npz", **values)
+    return lt.check(model, observed=folder / "d.npz")
+
+
 def blamed(result):
     return [(finding.kind, finding.layers) for finding in result.findings]
 

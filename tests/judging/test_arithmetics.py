@@ -11,18 +11,13 @@ from layertap.judging.short_types import TF32, to_bits
 from layertap.report.terminal.check import render
 
 from arithmetics import BF16, F16, F32, LAYERS, PRODUCTS, tf32, through
-from helpers import blamed, chain, corpus, float_cnn, run
+from helpers import blamed, chain, corpus, dumped, float_cnn, run
 
 NAMED = [name for name in LAYERS if LAYERS[name](np.random.default_rng(0)).arithmetic]
 
 
 def made(name):
     return LAYERS[name](np.random.default_rng(0))
-
-
-def dumped(folder, graph, **values):
-    np.savez(folder / "d.npz", **values)
-    return lt.check(graph, observed=folder / "d.npz")
 
 
 @pytest.mark.parametrize("name", NAMED)

@@ -6,12 +6,7 @@ import pytest
 import layertap as lt
 
 from arithmetics import F16, F32, summed_in_float16
-from helpers import blamed
-
-
-def dumped(folder, model, **values):
-    np.savez(folder / "d.npz", **values)
-    return lt.check(model, observed=folder / "d.npz")
+from helpers import blamed, dumped
 
 
 def onnx_file(folder, text, **constants):

@@ -10,7 +10,7 @@ from layertap.backends.builtin.reference import Reference
 from layertap.backends.planted import Planted
 from layertap.sweeping import inquiry, witnesses
 
-from helpers import dropped_activation
+from helpers import dropped_activation, with_values
 
 
 def planted(operators, applies, damage):
@@ -24,7 +24,7 @@ def planted(operators, applies, damage):
 
 def without_bias(graph, layer):
     bias = layer.inputs[2]
-    layer.inputs[2] = replace(bias, constant=type(bias.constant)(np.zeros_like(bias.data)))
+    layer.inputs[2] = with_values(bias, np.zeros_like(bias.data))
 
 
 def is_pointwise_and_strided(layer):
@@ -54,7 +54,7 @@ def test_a_narrow_fault_is_one_finding_with_its_condition():
 def with_noisy_weights(graph, layer):
     weights = layer.inputs[1]
     noise = np.random.default_rng(0).normal(0, 1, weights.shape).astype(np.float32)
-    layer.inputs[1] = replace(weights, constant=type(weights.constant)(weights.data + noise))
+    layer.inputs[1] = with_values(weights, weights.data + noise)
 
 
 @pytest.mark.parametrize("seed", range(4))
